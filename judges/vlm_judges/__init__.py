@@ -1,0 +1,1 @@
+"""Text to verdicts: choices, claims and judges."""

@@ -1,0 +1,3 @@
+from vlm_orchestrator.cli import main
+
+main()

@@ -1,0 +1,32 @@
+"""The `orchestrator` command. Commands import the library when they run, so that `--help` stays quick."""
+
+import sys
+
+import typer
+
+from vlm_judges.errors import JudgeError
+from vlm_orchestrator.cli import generate, setup
+from vlm_orchestrator.errors import IncompleteError, UsageError
+from vlm_orchestrator.terminal import notice
+from vlm_store.errors import StoreError
+from vlm_transforms.errors import TransformError
+
+app = typer.Typer(
+    help="Evaluate vision-language models on KiVA and Tri-HE, and keep every reply in DuckDB.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for module in (setup, generate):
+    app.add_typer(module.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except (UsageError, StoreError, TransformError, JudgeError) as error:
+        notice(f"Error: {error}")
+        sys.exit(2)
+    except (IncompleteError, OSError) as error:
+        notice(f"Error: {error}")
+        sys.exit(1)

@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
+settings.load_profile("seeded")
+
+COMMAND = str(Path(sys.executable).with_name("orchestrator"))
+NOWHERE = "http://127.0.0.1:9"
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test can reach OpenAI or GitHub, or touch the user's cache, keys or results."""
+    for name in list(os.environ):
+        if name.startswith("OPENAI_") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{NOWHERE}/v1")
+    monkeypatch.setenv("ORCHESTRATOR_DATA_SOURCE", str(tmp_path / "no-mirror"))
+    monkeypatch.setenv("ORCHESTRATOR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data and expected values."""
+    if not (folder := os.environ.get("ORCHESTRATOR_SHARED")):
+        pytest.skip("ORCHESTRATOR_SHARED does not name the folder of reference data")
+    return Path(folder)
+
+
+@pytest.fixture
+def cli():
+    """Run the installed command in the test's folder, and check its exit status."""
+
+    def run(*args, status=0, env=None, stdin="", timeout=240):
+        done = subprocess.run(
+            [COMMAND, *map(str, args)],
+            capture_output=True,
+            text=True,
+            input=stdin,
+            timeout=timeout,
+            env={**os.environ, **(env or {})},
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stderr + done.stdout
+        return done
+
+    return run

@@ -1,0 +1,1 @@
+"""Pixels: the changes, trials and pictures of KiVA, and drawn scenes."""
