@@ -1,0 +1,1 @@
+"""Local model servers: what each one is, the environment it runs in, and its process."""
