@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from vlm_transforms.errors import TransformError
 
@@ -30,7 +30,18 @@ class Encoded(NamedTuple):
 
 def open_image(path: Path) -> Image.Image:
     """The decoded picture, upright, as RGBA."""
-    with _opened(path, path) as image:
+    return decode_image(read_bytes(path), path)
+
+
+def read_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        raise TransformError(f"{path} is missing or is not a file. Restore or remove it.")
+    check_size(path)
+    return path.read_bytes()
+
+
+def decode_image(data: bytes, name: Path | str) -> Image.Image:
+    with _opened(data, name) as image:
         return _as_seen(image)
 
 
@@ -43,7 +54,7 @@ def on_white(image: Image.Image) -> Image.Image:
 
 def sendable(data: bytes, name: Path | str) -> Encoded:
     """An ordinary JPEG or PNG byte for byte; any other picture upright and on white."""
-    with _opened(io.BytesIO(data), name) as image:
+    with _opened(data, name) as image:
         plain = image.mode in ("RGB", "L") and "transparency" not in image.info
         if image.format in ("JPEG", "PNG") and image.getexif().get(_EXIF_ORIENTATION, 1) == 1:
             # Decoding a photograph costs more than sending it, and a JPEG that is cut off lacks its end marker.
@@ -76,16 +87,16 @@ def _as_seen(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _opened(source: Path | io.BytesIO, name: Path | str) -> Iterator[Image.Image]:
+def _opened(data: bytes, name: Path | str) -> Iterator[Image.Image]:
     too_large = TransformError(f"{name} has more than {MAX_PIXELS:,} pixels, which is the limit. Shrink it.")
     try:
-        with Image.open(source, formats=_FORMATS) as image:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
     except Image.DecompressionBombError:
         raise too_large from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise TransformError(f"{name} is not an image ({', '.join(_FORMATS)}). Replace or remove it.") from None
     except (OSError, SyntaxError, ValueError) as error:
         raise TransformError(f"{name} cannot be read as an image ({error}). Replace it with a whole copy.") from None

@@ -1,0 +1,138 @@
+"""A trial's pictures joined as KiVA's authors showed them to models."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from importlib.resources import files
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageFont
+
+from vlm_transforms.images import decode_image, on_white, read_bytes
+from vlm_transforms.layout import TrialFiles
+
+LABELS = "ABC"
+_TILE = 300
+_SHRINK = 1.4
+
+
+@dataclass(frozen=True)
+class _File:
+    """Equal by content, because the subdomains of a domain repeat pictures under other names."""
+
+    data: bytes
+    path: Path = field(compare=False)
+
+
+class Stitcher:
+    """Decodes a trial's pictures once. Its methods return JPEG bytes and may be called from any thread."""
+
+    def __init__(self, trial: TrialFiles, *, no_change: bool = False) -> None:
+        after = trial.train_input if no_change else trial.train_output
+        paths = {trial.train_input, after, trial.test_input, *trial.options}
+        self._files = {path: _File(read_bytes(path), path) for path in paths}
+        self._flat = {path: _flat(file) for path, file in self._files.items()}
+        self._tiles: dict[tuple[Path, int], Image.Image] = {}
+        self._training, self._test = (trial.train_input, after), trial.test_input
+        self._train_side, self._test_side = (
+            min(_TILE, max(self._flat[path].size)) for path in (trial.train_input, trial.test_input)
+        )
+
+    def strip(self) -> bytes:
+        """The training pair."""
+        side = self._train_side
+        canvas = Image.new("RGB", (2 * side + 8, side))
+        self._paste_training(canvas, 0, 0)
+        return _jpeg(canvas)
+
+    def option(self, label: str, result: Path) -> bytes:
+        """One option of the multi-image setting: the test input beside `result`, above `label` (A, B or C)."""
+        side = self._test_side
+        canvas = _blank_option(side, label).copy()
+        canvas.paste(self._tile(self._test, side), (0, 0))
+        canvas.paste(self._tile(result, side), (side + 10, 0))
+        return _jpeg(canvas)
+
+    def composite(self, results: Sequence[Path]) -> bytes:
+        """The single image: the training pair above options A, B and C, which show `results` in that order."""
+        blank, slots = _blank_composite(self._train_side, self._test_side)
+        canvas = blank.copy()
+        self._paste_training(canvas, (canvas.width - 2 * self._train_side - 8) // 2, 10)
+        shown = [path for result in results for path in (self._test, result)]
+        for path, slot in zip(shown, slots, strict=True):
+            canvas.paste(self._tile(path, round(self._test_side / _SHRINK)), slot)
+        return _jpeg(canvas)
+
+    def _paste_training(self, canvas: Image.Image, left: int, top: int) -> None:
+        side = self._train_side
+        canvas.paste("black", (left + side, top, left + side + 8, top + side))
+        for path, offset in zip(self._training, (0, side + 8), strict=True):
+            canvas.paste(self._tile(path, side), (left + offset, top))
+
+    def _tile(self, path: Path, side: int) -> Image.Image:
+        if (path, side) not in self._tiles:
+            flat = self._flat[path]
+            self._tiles[path, side] = flat if flat.width == side else _scaled(self._files[path], side)
+        return self._tiles[path, side]
+
+
+@lru_cache(maxsize=48)
+def _flat(file: _File) -> Image.Image:
+    """On a white square, and no larger than twice a tile, which bounds the caches."""
+    image = on_white(decode_image(file.data, file.path))
+    image.thumbnail((2 * _TILE, 2 * _TILE))
+    if image.width == image.height:
+        return image
+    side = max(image.size)
+    square = Image.new("RGB", (side, side), "white")
+    square.paste(image, ((side - image.width) // 2, (side - image.height) // 2))
+    return square
+
+
+@lru_cache(maxsize=48)
+def _scaled(file: _File, side: int) -> Image.Image:
+    return _flat(file).resize((side, side), Image.Resampling.BICUBIC)
+
+
+@lru_cache(maxsize=12)
+def _blank_option(side: int, label: str) -> Image.Image:
+    canvas = Image.new("RGB", (2 * side + 10, side + 100), "white")
+    canvas.paste("black", (side, 0, side + 10, side))
+    _write(canvas, label, side - 45, side)
+    return canvas
+
+
+@lru_cache(maxsize=4)
+def _blank_composite(train_side: int, side: int) -> tuple[Image.Image, list[tuple[int, int]]]:
+    """The frames and labels, and where the six tiles go. Shrinking tiles alone costs a tenth of shrinking each row."""
+    row, lefts = Image.new("RGB", (6 * side + 390, side + 120), "white"), []
+    for position, label in enumerate(LABELS):
+        card = position * (2 * side + 140)
+        row.paste("black", (card + 80, 0, card + 2 * side + 110, side + 20))
+        _write(row, label, card + side + 35, side + 20)
+        for left in (card + 90, card + side + 100):
+            row.paste("white", (left, 10, left + side, side + 10))
+            lefts.append(left)
+    small = row.resize((int(row.width / _SHRINK), int(row.height / _SHRINK)), Image.Resampling.BICUBIC)
+    canvas = Image.new("RGB", (max(small.width, 2 * train_side + 8) + 20, train_side + small.height + 50), "white")
+    x, y = (canvas.width - small.width) // 2, train_side + 40
+    canvas.paste(small, (x, y))
+    return canvas, [(x + round(left * small.width / row.width), y + round(10 / _SHRINK)) for left in lefts]
+
+
+def _write(canvas: Image.Image, label: str, left: int, top: int) -> None:
+    ImageDraw.Draw(canvas).text((left, top), f"({label})", "black", _font())
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    # Arimo has the outlines of Liberation Sans, the authors' font. The basic engine is the same on every machine.
+    path = files("fontpkg_arimo") / "files" / "Arimo[wght].ttf"
+    return ImageFont.truetype(str(path), 80, layout_engine=ImageFont.Layout.BASIC)
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=75)
+    return buffer.getvalue()
