@@ -105,10 +105,11 @@ def _check_out(source: str, release: Release, commit: str, scratch: Path) -> Pat
     git("init", "--quiet")
     if ":" not in source:
         source = Path(source).expanduser().absolute().as_uri()
-        # A plain clone refuses to leave files out unless it is told that it may.
+    if source.startswith("file:"):
+        # Unlike GitHub, a repository on disk leaves files out only when it is told that it may.
         git("config", "remote.origin.uploadpack", "git -c uploadpack.allowFilter=true upload-pack")
     git("config", "remote.origin.url", f"{source.rstrip('/')}/{release.repository}")
     git("sparse-checkout", "set", "--no-cone", "/LICENSE", "/README.md", *release.patterns)
     git("fetch", "--quiet", "--no-tags", "--depth=1", "--filter=blob:none", "origin", commit)
-    git("read-tree", "-m", "-u", "-v", commit)  # this step downloads the files, with git's own progress on a terminal
+    git("read-tree", "-m", "-u", commit)  # downloads the files, with git's own progress on a terminal
     return tree

@@ -14,6 +14,7 @@ from vlm_orchestrator.serving.environments import environment
 from vlm_orchestrator.serving.presets import PRESETS
 
 TRANSFORMERS = ["torch==2.13.0", "transformers[serving]==5.27.1", "pillow"]
+TRANSFORMERS_MODULES = ["torch", "transformers", "accelerate", "fastapi", "uvicorn"]
 NO_USAGE_REPORTS = {
     "VLLM_NO_USAGE_STATS": "1",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -44,7 +45,7 @@ def install(name: str, extra: Sequence[str] = ()) -> Path:
     if version := PRESETS[name].vllm:
         wants_ray = any(flag.rpartition("=")[2] == "ray" for flag in extra)
         return environment(f"vllm-{version}", [f"vllm=={version}", *(["ray[default]"] if wants_ray else [])])
-    if all(map(find_spec, ["torch", "transformers", "accelerate", "fastapi", "uvicorn"])):
+    if all(map(find_spec, TRANSFORMERS_MODULES)):
         return Path(sys.executable)
     return environment("transformers", TRANSFORMERS)
 

@@ -1,0 +1,234 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx2
+import pytest
+from jinja2 import Template
+
+from conftest import COMMAND, NOWHERE
+from vlm_orchestrator.errors import IncompleteError, UsageError
+from vlm_orchestrator.serving import commands
+from vlm_orchestrator.serving.presets import PRESETS, local_urls
+from vlm_orchestrator.serving.process import serving
+
+# Stands in for both servers. Its worker ignores SIGTERM and holds the port, so a free port shows that both are gone.
+STAND_IN = """
+import http.server, json, os, signal, sys, time
+
+def main():
+    flags = dict(zip(sys.argv[3::2], sys.argv[4::2]))
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        statuses = iter([503])
+
+        def do_GET(self):
+            self.send_response(next(self.statuses, 200))
+            self.end_headers()
+            self.wfile.write(json.dumps({"model": sys.argv[2], "flags": flags, "env": dict(os.environ),
+                                         "pid": os.getpid(), "prefix": sys.prefix}).encode())
+
+    server = http.server.HTTPServer((flags["--host"], int(flags["--port"])), Handler)
+    if os.fork() == 0:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        time.sleep(300)
+        os._exit(0)
+    print("the server's own log", flush=True)
+    if "--fail" in flags:
+        sys.exit("out of memory")
+    server.serve_forever()
+
+if __name__ == "__main__":
+    main()
+"""
+
+
+@pytest.fixture(autouse=True)
+def ports(monkeypatch, tmp_path, isolated):
+    """Free default ports, the stand-in as `transformers`, and a proxy that must not be used."""
+    with ExitStack() as stack:
+        ports = [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in PRESETS]
+    programs = tmp_path / "stand-ins"
+    (programs / "transformers/cli").mkdir(parents=True)
+    (programs / "transformers/__init__.py").touch()
+    (programs / "transformers/cli/transformers.py").write_text(STAND_IN)
+    for module in commands.TRANSFORMERS_MODULES:
+        (programs / f"{module}.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(programs))
+    monkeypatch.syspath_prepend(programs)
+    monkeypatch.setenv("ORCHESTRATOR_PORTS", ",".join(map(str, ports)))
+    monkeypatch.setenv("http_proxy", NOWHERE)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return ports
+
+
+@pytest.fixture
+def start():
+    """Start `serve` and read its output up to a line that holds `until`."""
+    with ExitStack() as stack:
+
+        def run(*args, until="orchestrator run"):
+            process = stack.enter_context(
+                subprocess.Popen([COMMAND, "serve", *args], stderr=subprocess.PIPE, text=True, start_new_session=True)
+            )
+            stack.callback(process.terminate)
+            said = ""
+            while until not in said:
+                assert (line := process.stderr.readline()), said
+                said += line
+            return process, said
+
+        yield run
+
+
+def url_of(port):
+    return f"http://127.0.0.1:{port}/v1"
+
+
+def started_with(url):
+    return httpx2.get(url, trust_env=False, verify=False).raise_for_status().json()
+
+
+def wait_until_free(port):
+    for _ in range(600):
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)):
+                return
+        time.sleep(0.05)
+    pytest.fail(f"something still listens on port {port}")
+
+
+def nvidia_smi(monkeypatch, script):
+    Path("nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()), prepend=os.pathsep)
+
+
+def wheel(name, version, extra=""):
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(f"{name}-{version}-py3-none-any.whl", "w") as archive:
+        archive.writestr(f"{name}.py", STAND_IN)
+        archive.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{extra}")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/entry_points.txt", f"[console_scripts]\n{name} = {name}:main\n")
+        archive.writestr(f"{info}/RECORD", "")
+
+
+def test_vllm_is_installed_over_a_broken_install_and_gets_the_users_flags(start, cli, monkeypatch):
+    nvidia_smi(monkeypatch, "echo GPU 0: Stand-in")
+    wheel("vllm", PRESETS["llava"].vllm)
+    wheel("ray", "1", "Provides-Extra: default\n")
+    folder = Path(f"cache/environments/vllm-{PRESETS['llava'].vllm}").absolute()
+    (folder / "bin").mkdir(parents=True)
+    (folder / "bin/python").write_text("half written")
+
+    flags = ["--max-model-len", "2048", "-dp", "4", "--data-parallel-backend", "ray"]
+    _, said = start("llava", "--model", "llava-hf/llava-1.5-13b-hf", "--port=0", *flags)
+    name, url = local_urls()[0]
+    assert name == "llava"
+    assert f"Ready: llava-hf/llava-1.5-13b-hf at {url}" in said
+    server = started_with(url)
+    assert (server["model"], server["prefix"]) == ("llava-hf/llava-1.5-13b-hf", str(folder))
+    assert server["flags"].items() >= {("--host", "127.0.0.1"), *zip(flags[::2], flags[1::2], strict=True)}
+    assert json.loads(server["flags"]["--limit-mm-per-prompt"]) == {"image": 4}
+    assert server["env"]["VLLM_NO_USAGE_STATS"] == "1"
+    assert (folder / "bin/ray").exists()
+
+    again = cli("serve", "llava", "--install-only")
+    assert (again.stdout, again.stderr) == (f"{folder}/bin\n", "")
+
+
+def test_a_failed_install_is_not_taken_for_a_finished_one():
+    folder = Path(f"cache/environments/vllm-{PRESETS['mantis'].vllm}")
+    (folder / "bin").mkdir(parents=True)
+    (folder / "bin/python").symlink_to("/usr/bin/false")
+    (folder / "installed.txt").write_text(f"vllm=={PRESETS['mantis'].vllm}")
+    assert commands.install("mantis") == folder.absolute() / "bin/python"
+    with pytest.raises(UsageError, match="Could not install vllm"):
+        commands.install("mantis", ["--distributed-executor-backend=ray"])
+    assert not (folder / "installed.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "script", "env"),
+    [("llava", "echo No devices were found; exit 6", {}), ("mantis", "echo GPU 0", {"CUDA_VISIBLE_DEVICES": ""})],
+)
+def test_without_a_gpu_nothing_is_downloaded(cli, monkeypatch, name, script, env):
+    nvidia_smi(monkeypatch, script)
+    assert "make serve-small" in cli("serve", name, status=2, env=env).stderr
+    assert not Path("cache").exists()
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+def test_the_server_and_its_children_end_with_the_command(start, ports, stop, status):
+    defaults = list(zip(PRESETS, map(url_of, ports), strict=True))
+    process, _ = start("small", "--port", "0")
+    (name, url), *rest = local_urls()
+    assert (name, rest) == ("small", defaults)
+    os.killpg(process.pid, stop)
+    assert process.wait() == status
+    assert "Traceback" not in process.stderr.read()
+    wait_until_free(httpx2.URL(url).port)
+    assert local_urls() == defaults
+
+
+def test_a_server_on_another_presets_port_keeps_its_name_and_its_death_is_reported(start, ports):
+    process, _ = start("small", "--port", str(ports[0]))
+    assert local_urls() == list(zip(["small", "mantis", "small"], map(url_of, ports), strict=True))
+    os.kill(started_with(url_of(ports[0]))["pid"], signal.SIGKILL)
+    assert process.wait() == 1
+    assert "stopped with status 137" in process.stderr.read()
+    wait_until_free(ports[0])
+
+
+def test_someone_elses_server_is_never_reported_as_ready(cli, ports):
+    with socket.create_server(("127.0.0.1", ports[2])):
+        assert f"Port {ports[2]} is taken" in cli("serve", "small", status=2).stderr
+
+
+def test_a_server_that_is_still_loading_keeps_its_port(start, ports):
+    Path("stand-ins/transformers/cli/transformers.py").write_text("import time; time.sleep(300)")
+    start("small", until="Starting")
+    with pytest.raises(UsageError, match="is taken"), serving("small"):
+        pass
+
+
+def test_a_background_server_is_quiet_unlisted_and_stops_on_an_error(capfd):
+    with pytest.raises(KeyError), serving("small", port=0) as url:
+        assert started_with(url)["model"] == PRESETS["small"].model
+        assert url not in dict(map(reversed, local_urls()))
+        raise KeyError
+    wait_until_free(httpx2.URL(url).port)
+    assert "own log" not in "".join(capfd.readouterr())
+
+
+def test_a_failed_start_shows_the_end_of_the_log(ports):
+    with pytest.raises(IncompleteError, match=r"(?s)status 1.*out of memory"), serving("small", extra=["--fail", "1"]):
+        pass
+    wait_until_free(ports[2])
+
+
+@pytest.mark.parametrize("text", ["8000", "1,2,x", "1,2,70000"])
+def test_wrong_default_ports_are_refused(monkeypatch, text):
+    monkeypatch.setenv("ORCHESTRATOR_PORTS", text)
+    with pytest.raises(UsageError, match="three ports"):
+        local_urls()
+
+
+def test_the_mantis_template_keeps_each_image_in_place():
+    template = Template(Path(PRESETS["mantis"].flags["--chat-template"]).read_text())
+    parts = [{"type": "text", "text": "A:"}, {"type": "image"}, {"type": "text", "text": "B:"}, {"type": "image"}]
+    messages = [{"role": "system", "content": "Look."}, {"role": "user", "content": parts}]
+    assert template.render(messages=messages, bos_token="<s>", add_generation_prompt=True) == (
+        "<s><|start_header_id|>system<|end_header_id|>\n\nLook.<|eot_id|>"
+        "<|start_header_id|>user<|end_header_id|>\n\nA: <image> B: <image><|eot_id|>"
+        "<|start_header_id|>assistant<|end_header_id|>\n\n"
+    )
