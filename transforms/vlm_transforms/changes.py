@@ -65,14 +65,6 @@ class Change:
                 return replace(look, count=results[self.parameter[0]])
 
 
-def subdomain_of(changes: tuple[Change, ...]) -> str:
-    return "_".join(change.subdomain for change in changes)
-
-
-def domain_of(changes: tuple[Change, ...]) -> str:
-    return "+".join(change.domain for change in changes)
-
-
 def parse_level(text: str) -> str:
     return _pick(text, LEVELS, "level")
 

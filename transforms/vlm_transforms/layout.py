@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from vlm_transforms.changes import DOMAINS, Change, Look, domain_of, parse_change, parse_domain, parse_level
+from vlm_transforms.changes import DOMAINS, Change, Look, parse_change, parse_domain, parse_level
 from vlm_transforms.errors import TransformError
 
 PARENT = "transformed objects"
@@ -102,6 +102,18 @@ def read_tracker(path: Path) -> dict[int, dict[str, str]]:
     return entries
 
 
+def append_tracker(path: Path, level: str, first: int, entries: list[list[str]]) -> None:
+    """Add each entry's values, in the order of `KEYS`, as trial `first` and those after it."""
+    keys = [key if level == "kiva-adults" else key.replace("train_", "train_0_") for key in KEYS]
+    lines = [f"{key}: {value}" for entry in entries for key, value in zip(keys, entry, strict=False)]
+    old = path.read_bytes() if path.exists() else b""
+    if first != [-1, *(read_tracker(path) if old else ())][-1] + 1:
+        lines.insert(0, f"trial: {first}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(b"\n" * (old[-1:] not in b"\n") + "".join(f"{line}\n" for line in lines).encode())
+
+
 def _level_folder(data: Path, level: str) -> Path:
     name = FOLDERS[level]
     for folder in (data / PARENT / name, data / name):
@@ -163,7 +175,7 @@ def _changes(subdomain: str, folder: Path) -> tuple[Change, ...]:
 def _distractor(changes: tuple[Change, ...], test_input: str, mc: str) -> tuple[Change, ...]:
     starts, values = test_input.split(","), mc.split(",")
     if not len(changes) == len(starts) == len(values):
-        raise TransformError(f"test_input and mc need one value for each domain of {domain_of(changes)}.")
+        raise TransformError("test_input and mc need one value for each domain, with commas between.")
     others = []
     for change, start, value in zip(changes, starts, values, strict=True):
         if change.domain != "Counting":
@@ -174,7 +186,14 @@ def _distractor(changes: tuple[Change, ...], test_input: str, mc: str) -> tuple[
             others.append(Change(change.domain, change.parameter.translate(_INVERSE)))
     if [_as_worded(other) for other in others] == [_as_worded(change) for change in changes]:
         raise TransformError(f"its distractor (mc: {mc}) reads the same as the right answer. Make the trial again.")
+    # After a quarter turn of unstated direction, "the other axis" would be as true as the right answer.
+    if all(change == other or _on_one_axis(change) for change, other in zip(changes, others, strict=True)):
+        others = [Change("2DRotation", "180") if _as_worded(other) == "90" else other for other in others]
     return tuple(others)
+
+
+def _on_one_axis(change: Change) -> bool:
+    return change.parameter.lstrip("0.52") in ("X", "Y")
 
 
 def _as_worded(change: Change) -> str:
