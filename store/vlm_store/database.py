@@ -1,0 +1,173 @@
+"""The DuckDB file: opening it, checking its format, and bringing journals into it."""
+
+import hashlib
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+
+import duckdb
+from duckdb import DuckDBPyConnection
+
+from vlm_store import journal
+from vlm_store.errors import StoreError
+
+FORMAT = 1
+_HERE = Path(__file__).parent
+_BOOKKEEPING = ("meta", "journals")
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "python_enable_replacements": False,
+}
+
+
+class LockedError(Exception):
+    """Another program holds the file. The message names it."""
+
+
+class ReadOnlyError(StoreError):
+    """The file or its folder cannot be written."""
+
+
+def literal(text: object) -> str:
+    """For the few places where DuckDB takes no parameter."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+@contextmanager
+def opened(path: Path, *, write: bool) -> Iterator[DuckDBPyConnection]:
+    with duckdb.connect(config=_CONFIG) as db:
+        db.execute("SET enable_progress_bar = false")
+        try:
+            if write and not path.exists():
+                _create(db, path)
+            db.execute(f"ATTACH {literal(path)} AS store (TYPE duckdb, READ_ONLY {not write}); USE store")
+            ((version,),) = db.execute("SELECT format FROM record.meta").fetchall()
+        except (duckdb.Error, OSError, ValueError) as error:
+            raise _explain(path, error, write) from None
+        if version > FORMAT:
+            raise StoreError(
+                f"{path} is in format {version}, from a newer orchestrator; this one reads format {FORMAT}. "
+                "Upgrade orchestrator, or give --db another file."
+            )
+        yield db
+
+
+def fold(db: DuckDBPyConnection, journals: list[Path]) -> list[str]:
+    """Append what the journals hold to the tables, exactly once. Returns notices about damage."""
+    notices = []
+    if not views_are_current(db):
+        db.execute(f"BEGIN; {_views()}; UPDATE record.meta SET views = '{_views_hash()}'; COMMIT")
+    offsets, tables = _offsets(db), _tables(db)
+    for path in journals:
+        finished = journal.is_abandoned(path)  # Asked first: a writer may add lines until then.
+        offset, n_damaged = offsets.get(path.name, 0), 0
+        for chunk in journal.whole_lines(path, offset):
+            offset += len(chunk)
+            db.begin()
+            n_damaged += _insert(db, chunk, tables, "store.record")
+            db.execute("DELETE FROM record.journals WHERE name = ?", [path.name])
+            db.execute("INSERT INTO record.journals VALUES (?, ?)", [path.name, offset])
+            db.commit()
+        if n_damaged:
+            notices.append(f"{n_damaged} damaged lines in {path} were skipped. A rerun asks for what they held.")
+        if finished:
+            journal.discard(path, damaged=n_damaged > 0)
+    for name in offsets.keys() - {path.name for path in journals}:
+        db.execute("DELETE FROM record.journals WHERE name = ?", [name])
+    return notices
+
+
+def overlay(db: DuckDBPyConnection, journals: list[Path]) -> None:
+    """Let a read-only connection see today's views over the stored and the unfolded rows together."""
+    offsets, tables = _offsets(db), _tables(db)
+    db.execute("USE memory; CREATE SCHEMA record; CREATE SCHEMA unfolded")
+    for table in tables:
+        db.execute(
+            f"CREATE TABLE unfolded.{table} AS FROM store.record.{table} LIMIT 0;"
+            f"CREATE VIEW record.{table} AS FROM store.record.{table} UNION ALL FROM unfolded.{table}"
+        )
+    for path in journals:
+        for chunk in journal.whole_lines(path, offsets.get(path.name, 0)):
+            _insert(db, chunk, tables, "memory.unfolded")
+    db.execute(f"{_views()}; SET search_path = 'memory.main,store.main'")
+
+
+def views_are_current(db: DuckDBPyConnection) -> bool:
+    return db.execute("SELECT views FROM record.meta").fetchall() == [(_views_hash(),)]
+
+
+def _create(db: DuckDBPyConnection, path: Path) -> None:
+    """Made under another name, so that a kill or a second process never meets half a store."""
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        # DuckDB 1.x clients refuse a file in 2.0's default storage version.
+        db.execute(
+            f"ATTACH {literal(draft)} AS draft (TYPE duckdb, STORAGE_VERSION 'v1.0.0'); USE draft; BEGIN;"
+            f"{(_HERE / 'schema.sql').read_text('utf-8')}; {_views()};"
+            f"INSERT INTO record.meta VALUES ({FORMAT}, '{_views_hash()}'); COMMIT; USE memory; DETACH draft"
+        )
+        draft.rename(path)
+    finally:
+        for leftover in (draft, draft.with_name(f"{draft.name}.wal")):
+            with suppress(OSError):
+                leftover.unlink()
+
+
+def _insert(db: DuckDBPyConnection, chunk: bytes, tables: dict[str, str], schema: str) -> int:
+    """Returns how many lines could not be read."""
+    present = [table for table in tables if chunk.startswith(tag := b'{"%b"' % table.encode()) or b"\n" + tag in chunk]
+    n_lost = chunk.count(b"\n")
+    if not present:
+        return n_lost
+    columns = ", ".join(f"{table}: {literal(tables[table])}" for table in present)
+    with tempfile.TemporaryDirectory() as scratch:
+        (source := Path(scratch, "lines.jsonl")).write_bytes(chunk)
+        db.execute(
+            f"CREATE OR REPLACE TEMP TABLE lines AS FROM read_json({literal(source)}, format = 'newline_delimited',"
+            f"ignore_errors = true, maximum_object_size = {len(chunk) + 1024}, columns = {{{columns}}})"
+        )
+    for table in present:
+        insert = f"INSERT INTO {schema}.{table} SELECT unnest({table}) FROM temp.lines WHERE {table} IS NOT NULL"
+        n_lost -= db.execute(insert).fetchall()[0][0]
+    db.execute("DROP TABLE temp.lines")
+    return n_lost
+
+
+def _offsets(db: DuckDBPyConnection) -> dict[str, int]:
+    return dict(db.execute("FROM record.journals").fetchall())
+
+
+def _tables(db: DuckDBPyConnection) -> dict[str, str]:
+    """Each table that journals feed, with the type of its rows."""
+    names = re.findall(r"CREATE TABLE record\.(\w+)", (_HERE / "schema.sql").read_text("utf-8"))
+    names = [name for name in names if name not in _BOOKKEEPING]
+    rows = db.execute(f"SELECT {', '.join(names)} FROM {', '.join(f'record.{name}' for name in names)} LIMIT 0")
+    return {column[0]: str(column[1]) for column in rows.description}
+
+
+@cache
+def _views() -> str:
+    return "\n".join(path.read_text("utf-8") for path in sorted(_HERE.glob("views/*.sql")))
+
+
+def _views_hash() -> str:
+    return hashlib.sha256(_views().encode()).hexdigest()[:16]
+
+
+def _explain(path: Path, error: Exception, write: bool) -> Exception:
+    text = str(error)
+    if "Could not set lock" in text or "already open in" in text:
+        holder = re.search(r"(?:held|open) in\s+(.+?\(PID \d+\))", text)
+        return LockedError(holder[1] if holder else "another program")
+    if "file handle conflict" in text or "already attached" in text:
+        return StoreError(f"This program has {path} open already. Close that DuckDB connection and try again.")
+    if write and (not path.exists() or re.search("Permission denied|Read-only file system|No space", text)):
+        return ReadOnlyError(str(journal.cannot_write(path, error)))
+    return StoreError(
+        f"{path} is not an orchestrator store that can be opened, and was left as it is ({text.splitlines()[0]}). "
+        "Give --db another file."
+    )

@@ -1,0 +1,62 @@
+CREATE OR REPLACE VIEW record.latest_runs AS
+SELECT *, min(recorded_at) OVER (PARTITION BY run_id) AS started_at
+FROM record.runs
+QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY recorded_at DESC) = 1;
+
+CREATE OR REPLACE VIEW calls AS
+SELECT * EXCLUDE (scope) FROM record.calls;
+
+CREATE OR REPLACE VIEW attempts AS
+SELECT * FROM record.attempts;
+
+-- `call_ids` lists the replies that an item used, whichever run paid for them.
+CREATE OR REPLACE VIEW items AS
+SELECT
+    run_id, item,
+    CASE WHEN bool_or(i.error IS NULL AND i.plan = r.plan) THEN 'done'
+         WHEN bool_or(i.plan = r.plan) THEN 'failed' ELSE 'pending' END AS status,
+    CASE WHEN status = 'failed' THEN arg_max(i.error, i.recorded_at) END AS error,
+    list_distinct(flatten(list(call_ids))) AS call_ids
+FROM record.items i JOIN record.latest_runs r USING (run_id)
+GROUP BY run_id, item;
+
+CREATE OR REPLACE VIEW runs AS
+WITH progress AS (
+    SELECT run_id, count(*) FILTER (status = 'done') AS n_done, count(*) FILTER (status = 'failed') AS n_failed
+    FROM main.items GROUP BY run_id
+), spending AS (
+    SELECT run_id, count(*) AS n_calls, sum(cost_usd) AS cost_usd FROM record.calls GROUP BY run_id
+)
+SELECT
+    run_id, label, bench, model,
+    CASE WHEN coalesce(p.n_done, 0) >= n_items THEN 'complete' ELSE 'incomplete' END AS status,
+    n_items, coalesce(p.n_done, 0) AS n_done, coalesce(p.n_failed, 0) AS n_failed,
+    coalesce(s.n_calls, 0) AS n_calls, cost_usd,
+    prompt_source, started_at, recorded_at AS continued_at, settings, options, prompts
+FROM record.latest_runs LEFT JOIN progress p USING (run_id) LEFT JOIN spending s USING (run_id);
+
+-- The standard error of a mean over values that come in clusters (CR1), from each cluster's total and size.
+-- With one value a cluster it is the sample standard deviation over the root of n.
+CREATE OR REPLACE MACRO clustered_se(total, size) AS
+CASE WHEN count(total) > 1 THEN
+    sqrt(count(total) / (count(total) - 1) * greatest(0,
+        sum(total * total) - 2 * sum(total) / sum(size) * sum(total * size)
+        + pow(sum(total) / sum(size), 2) * sum(size * size)
+    )) / sum(size)
+END;
+
+CREATE OR REPLACE VIEW custom_values AS
+SELECT run_id, item, metric, value, cluster
+FROM record.scores
+QUALIFY row_number() OVER (PARTITION BY run_id, item, metric ORDER BY recorded_at DESC) = 1;
+
+CREATE OR REPLACE VIEW custom_scores AS
+WITH clusters AS (
+    SELECT run_id, metric, sum(value) AS total, count(value) AS size FROM custom_values GROUP BY run_id, metric, cluster
+), means AS (
+    SELECT run_id, metric, sum(total) / nullif(sum(size), 0) AS mean, clustered_se(total, size) AS se,
+        sum(size)::BIGINT AS n_scored
+    FROM clusters GROUP BY run_id, metric
+)
+SELECT run_id, label, bench, model, metric, mean, se, n_items, n_scored, n_failed
+FROM means JOIN main.runs USING (run_id);
