@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -5,6 +6,8 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from fake_server import FakeServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
@@ -22,6 +25,7 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{NOWHERE}/v1")
     monkeypatch.setenv("ORCHESTRATOR_DATA_SOURCE", str(tmp_path / "no-mirror"))
     monkeypatch.setenv("ORCHESTRATOR_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("ORCHESTRATOR_PORTS", "1,7,9")
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.chdir(tmp_path)
 
@@ -52,3 +56,23 @@ def cli():
         return done
 
     return run
+
+
+@pytest.fixture
+def sql(cli):
+    """Rows of a query through `orchestrator sql`."""
+    return lambda query, *args: json.loads(cli("sql", query, "--format", "json", *args).stdout)
+
+
+@pytest.fixture
+def servers():
+    """Makes OpenAI-compatible servers on loopback, and stops them after the test."""
+    made = []
+
+    def make(*args, **kwargs):
+        made.append(FakeServer(*args, **kwargs).start())
+        return made[-1]
+
+    yield make
+    for server in made:
+        server.stop()

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from vlm_judges.errors import JudgeError
-from vlm_orchestrator.cli import generate, setup
+from vlm_orchestrator.cli import evaluate, generate, reporting, results, setup, transfer
 from vlm_orchestrator.errors import IncompleteError, UsageError
 from vlm_orchestrator.terminal import notice
 from vlm_store.errors import StoreError
@@ -17,7 +17,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (setup, generate):
+for module in (evaluate, reporting, results, transfer, setup, generate):
     app.add_typer(module.app)
 
 

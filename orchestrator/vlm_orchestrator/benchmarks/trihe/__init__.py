@@ -1,0 +1,1 @@
+"""Tri-HE: hallucination in open answers, judged claim by claim."""

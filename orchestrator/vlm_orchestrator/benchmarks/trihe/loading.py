@@ -1,0 +1,89 @@
+"""Setting Tri-HE up: from the data for a run, or from the store alone for judging one."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from vlm_orchestrator.benchmarks.trihe.benchmark import TriHE
+from vlm_orchestrator.benchmarks.trihe.data import find_file, find_pictures, questions_of, read_entries
+from vlm_orchestrator.benchmarks.trihe.judges import with_judges
+from vlm_orchestrator.benchmarks.trihe.paper_prompts import paper_prompts
+from vlm_orchestrator.files import hash_images
+from vlm_orchestrator.hashing import digest
+from vlm_orchestrator.options import Options, choose
+from vlm_orchestrator.prompts import Prompts, load_prompts
+from vlm_orchestrator.releases import data_folder
+from vlm_store.store import Row, Store
+
+MITIGATIONS = ("triplet", "general")
+
+
+def from_data(options: Options, *, has_openai_key: bool) -> TriHE:
+    mitigation = options.mitigation and choose("mitigation", options.mitigation, MITIGATIONS)
+    options = replace(with_judges(options, has_openai_key=has_openai_key), mitigation=mitigation)
+    file = find_file(options.data or data_folder("trihe"))
+    entries = read_entries(file)
+    pictures = find_pictures(file, list(entries))
+    prompts = trihe_prompts(options.prompts, file)
+    settings = {
+        "data": annotations_hash(entries),
+        "images": hash_images(pictures.values()),
+        "prompts": prompts.only(f"mitigation_{mitigation}", "mitigation_answer") if mitigation else {},
+        "mitigation": mitigation,
+        "repeats": options.repeats or 1,
+    }
+    return TriHE(
+        options, questions_of(entries, options.limit, options.repeats or 1), settings, prompts, entries, pictures
+    )
+
+
+def from_store(options: Options, store: Store, run: Row) -> TriHE:
+    has_openai_key = bool(os.environ.get("OPENAI_API_KEY") or options.api_key)
+    options, settings = with_judges(options, has_openai_key=has_openai_key), json.loads(run["settings"])
+    entries = stored_entries(store, run["run_id"])
+    questions = questions_of(entries, options.limit, options.repeats or 1)
+    prompts = Prompts(run["prompt_source"], json.loads(run["prompts"]))
+    before = json.loads(run["options"])
+    if options.prompts != before.get("prompts") or options.stored()["data"] != before.get("data") or _is_file(options):
+        # Judging again with the authors' wording needs their scripts; the model's own prompts stay as they were.
+        data = options.data or (data_folder("trihe") if options.prompts == "paper" or "model" in settings else None)
+        chosen = trihe_prompts(options.prompts, data)
+        prompts = Prompts(chosen.source, {**chosen.templates, **settings.get("prompts", {})})
+    if "model" in settings:
+        return TriHE(options, questions, settings, prompts, entries)
+    answers = store.rows(
+        "SELECT item, imported_claims IS NULL AS bare FROM trihe_answers WHERE run_id = ?", [run["run_id"]]
+    )
+    judges = store.rows("FROM trihe_judges WHERE run_id = ? AND judge_id LIKE 'imported%'", [run["run_id"]])
+    answered = {answer["item"] for answer in answers}
+    return TriHE(
+        options,
+        [question for question in questions if question.id in answered],
+        settings,
+        prompts,
+        entries,
+        imported_judges=[judge | {"settings": json.loads(judge["settings"])} for judge in judges],
+        needs_extractor=any(answer["bare"] for answer in answers),
+    )
+
+
+def stored_entries(store: Store, run_id: str) -> dict[str, Row]:
+    images = store.rows("SELECT image_id, entry FROM trihe_images WHERE run_id = ? ORDER BY position", [run_id])
+    return {image["image_id"]: json.loads(image["entry"]) for image in images}
+
+
+def annotations_hash(entries: dict[str, Row]) -> str:
+    """Of what scoring reads, so that the file's layout and its other keys do not matter."""
+    return digest(
+        [[name, [i["question"] for i in e["instance"]], e["triplets"], e["all_object"]] for name, e in entries.items()]
+    )
+
+
+def trihe_prompts(choice: str | None, near: Path | None) -> Prompts:
+    """`near` is the release's root, or a folder or file at most two levels inside it."""
+    return load_prompts("trihe", Path(__file__).with_name("prompts.toml"), choice, lambda: paper_prompts(near))
+
+
+def _is_file(options: Options) -> bool:
+    return (options.prompts or "paper").lower() not in ("paper", "builtin")

@@ -1,0 +1,86 @@
+"""Running a session from the command line: signals, the closing words and the exit status."""
+
+import asyncio
+import os
+import signal
+import sys
+from contextlib import suppress
+
+import typer
+
+from vlm_orchestrator.engine.session import Session
+from vlm_orchestrator.errors import IncompleteError
+from vlm_orchestrator.report import narration
+from vlm_orchestrator.report.scores import print_scores
+from vlm_orchestrator.terminal import notice
+from vlm_store.errors import StoreError
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_SHOW_CURSOR = "\x1b[?25h"
+
+
+def drive(session: Session) -> None:
+    signal_number = _execute(session)
+    if not session.started:
+        if signal_number:
+            raise typer.Exit(128 + signal_number)
+        from vlm_orchestrator.report.estimate import print_estimate
+
+        return print_estimate(session.dry, batch=session.options.batch)
+    narration.summary(session.runs, session.ledger)
+    error = session.stopped_by
+    try:
+        if error or signal_number:
+            session.store.fold()
+        else:
+            print_scores(session.store, [run.id for run in session.runs])
+    except StoreError as unwritable:
+        error = error or unwritable
+    if error:
+        notice(f"Error: {error}")
+    if commands := session.commands_to_finish():
+        notice("Everything received is kept. To finish, run the same command again, or:\n  " + "\n  ".join(commands))
+    if signal_number:
+        raise typer.Exit(128 + signal_number)
+    if error or commands:
+        raise typer.Exit(2 if error and not isinstance(error, IncompleteError | StoreError) else 1)
+    return None
+
+
+def _execute(session: Session) -> int:
+    """Returns the signal that stopped it, or 0."""
+    received = 0
+
+    def on_signal(number: int, _frame: object) -> None:
+        nonlocal received
+        if received:  # The journal is unbuffered, so leaving at once loses nothing stored.
+            finish = "".join(f"To finish: {command}\n" for command in session.commands_to_finish()) * session.started
+            os.write(2, f"{_SHOW_CURSOR * sys.stderr.isatty()}\n{finish}".encode())
+            os._exit(128 + number)
+        received = number
+        loop.call_soon_threadsafe(task.cancel)
+
+    with asyncio.Runner(loop_factory=_fast_loop) as runner:
+        loop = runner.get_loop()
+        task = loop.create_task(session.execute())
+        previous = [signal.signal(number, on_signal) for number in _SIGNALS]
+        try:
+            with suppress(asyncio.CancelledError):
+                loop.run_until_complete(task)
+        finally:
+            for number, handler in zip(_SIGNALS, previous, strict=True):
+                signal.signal(number, handler)
+    return received
+
+
+def _fast_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import resource
+
+    import uvloop
+
+    with suppress(ValueError, OSError):  # Each request in flight holds a socket.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(65_536, hard if hard > 0 else 10_240)), hard))
+    return uvloop.new_event_loop()

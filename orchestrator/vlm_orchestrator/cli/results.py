@@ -1,0 +1,69 @@
+"""Commands that read the store."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from vlm_orchestrator.cli.flags import DEFAULT_DB, Db, RunName
+from vlm_orchestrator.report.tables import Format, write
+from vlm_orchestrator.terminal import notice
+
+if TYPE_CHECKING:
+    from vlm_store.store import Store
+
+app = typer.Typer()
+PANEL = "Results"
+FormatFlag = Annotated[Format, typer.Option("--format", case_sensitive=False, help="json is one array of objects.")]
+
+
+def open_store(db: Path) -> "Store":
+    from vlm_store.store import Store
+
+    return Store(db, notice)
+
+
+@app.command(rich_help_panel=PANEL)
+def runs(db: Db = DEFAULT_DB, form: FormatFlag = Format.TABLE) -> None:
+    """List the runs, oldest first.
+
+    Example: orchestrator runs --format json
+    """
+    columns = "run_id, label, bench, model, status, n_done, n_items, cost_usd"
+    more = "" if form is Format.TABLE else ", n_failed, n_calls, prompt_source, started_at"
+    write(open_store(db).query(f"SELECT {columns}{more} FROM runs ORDER BY started_at"), form)
+
+
+@app.command(rich_help_panel=PANEL)
+def show(
+    run: RunName,
+    item: Annotated[str, typer.Argument(metavar="ITEM", help="An id from the view `items`, or a position from 0.")],
+    all_calls: Annotated[bool, typer.Option("--all-calls", help="The extractor's and the judge's calls too.")] = False,
+    db: Db = DEFAULT_DB,
+    form: FormatFlag = Format.TABLE,
+) -> None:
+    """Show one item: what was sent, what came back, and how it was scored.
+
+    Example: orchestrator show last 2374892/0
+    """
+    from vlm_orchestrator.report.transcript import print_item
+
+    print_item(open_store(db), run, item, form, all_calls=all_calls)
+
+
+@app.command(rich_help_panel=PANEL)
+def sql(
+    query: Annotated[str | None, typer.Argument(metavar="QUERY", help="Leave it out for a shell.")] = None,
+    db: Db = DEFAULT_DB,
+    form: FormatFlag = Format.TABLE,
+) -> None:
+    """Query the results, also while a run is going.
+
+    Example: orchestrator sql "SELECT model, judge, hallu_i FROM trihe_scores"
+    """
+    from vlm_orchestrator.report.sql_shell import shell
+
+    if query is None:
+        shell(open_store(db), form)
+    else:
+        write(open_store(db).query(query), form)

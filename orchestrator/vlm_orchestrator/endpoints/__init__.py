@@ -1,0 +1,1 @@
+"""Speaking to OpenAI-compatible servers: the only code that touches the network during a run."""

@@ -1,0 +1,124 @@
+"""Finding a server, and asking it which weights stand behind a model's name."""
+
+import asyncio
+import difflib
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import aiohttp
+
+from vlm_orchestrator.endpoints.config import OPENAI_URL, EndpointConfig
+from vlm_orchestrator.endpoints.responses import PASSING, REMEDIES, Failure, failure_of, parse
+from vlm_orchestrator.endpoints.transport import Transport
+from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.hashing import digest
+from vlm_orchestrator.serving.presets import PRESETS, local_urls
+
+_WEIGHT_FILES = (".safetensors", ".bin", ".pt", ".gguf", ".json", ".jinja")
+
+
+class Served(NamedTuple):
+    model: str
+    weights: dict[str, Any]
+    self_hosted: bool
+
+
+async def discover(session: aiohttp.ClientSession, config: EndpointConfig) -> tuple[EndpointConfig, Served]:
+    if config.base_url == OPENAI_URL and not config.api_key:
+        raise UsageError(
+            f"{config.model} is taken to be an OpenAI model, and OPENAI_API_KEY is not set. "
+            "Export the key, or give the model's server with --base-url (--judge-base-url for a judge)."
+        )
+    if config.base_url is None:
+        return await _find_local(session, config)
+    try:
+        return config, served_by(config, await _models_patiently(Transport(session, config)))
+    except Failure as failure:
+        if failure.kind in REMEDIES:
+            raise UsageError(f"{config.base_url} refused us ({failure}). {REMEDIES[failure.kind]}") from None
+        raise UsageError(f"No server answers at {config.base_url} ({failure}). Start it, or check the URL.") from None
+
+
+async def list_models(transport: Transport) -> list[dict[str, Any]]:
+    """Empty where the server is up but lists no models, or this key may not see them."""
+    response = await transport.list_models()
+    document = parse(response.body)
+    if response.status != 200:
+        failure = failure_of(response.status, response.headers, document, response.body, ())
+        unusable_key = response.status == 401 and "scope" not in str(failure)
+        if unusable_key or (response.status >= 500 and response.status != 501):
+            raise failure
+    models = document.get("data") if isinstance(document, dict) else None
+    return (
+        [m for m in models if isinstance(m, dict) and isinstance(m.get("id"), str)] if isinstance(models, list) else []
+    )
+
+
+def served_by(config: EndpointConfig, models: list[dict[str, Any]]) -> Served:
+    names = [model["id"] for model in models]
+    name = config.model or _only_model(config, models)
+    # Gemini lists `models/NAME`, and Ollama `NAME:latest`.
+    entry = next((m for m in models if m["id"] in (name, f"models/{name}", f"{name}:latest")), {})
+    # Elsewhere, as on Azure, the list may not hold the names that work.
+    if names and not entry and (config.is_loopback or config.is_openai or "root" in models[0]):
+        near = difflib.get_close_matches(name, names, n=5) or names[:5]
+        raise UsageError(f"{config.base_url} has no model {name!r}. Use one that it has, such as: {', '.join(near)}.")
+    root = entry.get("root")
+    weights = {field: str(entry[field]) for field in ("root", "max_model_len") if entry.get(field)}
+    if config.is_loopback and (revision := _local_revision(str(root or name))):
+        weights["revision"] = revision
+    return Served(name, weights, entry.get("owned_by") == "vllm" or "max_model_len" in entry or bool(config.preset))
+
+
+def _only_model(config: EndpointConfig, models: list[dict[str, Any]]) -> str:
+    loaded = [m["id"] for m in models if m.get("status") == {"value": "loaded"}] or [m["id"] for m in models]
+    if len(loaded) == 1:
+        return str(loaded[0])
+    if config.preset and PRESETS[config.preset].model in loaded:
+        return PRESETS[config.preset].model
+    raise UsageError(f"{config.base_url} lists {len(loaded)} models. Name one with --model. {', '.join(loaded[:8])}")
+
+
+async def _find_local(session: aiohttp.ClientSession, config: EndpointConfig) -> tuple[EndpointConfig, Served]:
+    places = [(name, url) for name, url in local_urls() if config.preset in (None, name)]
+    for name, url in places:
+        found = replace(config, base_url=url, preset=name)
+        try:
+            if models := await list_models(Transport(session, found)):
+                return found, served_by(found, models)
+        except Failure as failure:
+            if failure.kind == "wrong_key":
+                raise UsageError(f"{url} refused us ({failure}). {REMEDIES[failure.kind]}") from None
+    start = (
+        f"`make serve-{config.preset}`" if config.preset else "`make serve-llava`, or `make serve-small` with no GPU"
+    )
+    raise UsageError(
+        f"No local server answers at {', '.join(url for _, url in places)}. "
+        f"Start one with {start}, or give --model and --base-url."
+    )
+
+
+async def _models_patiently(transport: Transport) -> list[dict[str, Any]]:
+    for _ in range(3):
+        try:
+            return await list_models(transport)
+        except Failure as failure:
+            if failure.kind not in PASSING or failure.kind in ("unreachable", "timeout"):
+                raise
+        await asyncio.sleep(0.3)
+    return await list_models(transport)
+
+
+def _local_revision(source: str) -> str | None:
+    """A server gives no revision, but one on this machine loads a folder or a hub cache that we can look at."""
+    home = os.environ.get("HF_HOME") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
+    hub = Path(os.environ.get("HF_HUB_CACHE") or Path(home, "hub")).expanduser()
+    try:
+        if (folder := Path(source)).is_absolute() and folder.is_dir():
+            files = {path.name: path.stat() for path in folder.iterdir() if path.suffix in _WEIGHT_FILES}
+            return digest({name: (stat.st_size, stat.st_mtime_ns) for name, stat in files.items()}, 12)
+        return (hub / f"models--{source.replace('/', '--')}" / "refs" / "main").read_text().strip()
+    except (OSError, ValueError):
+        return None

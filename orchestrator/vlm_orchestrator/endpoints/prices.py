@@ -1,0 +1,106 @@
+"""What calls cost, and the cap on a command's spending."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
+
+from vlm_orchestrator.endpoints.config import EndpointConfig
+from vlm_orchestrator.endpoints.requests import Request
+from vlm_orchestrator.endpoints.responses import Usage
+from vlm_orchestrator.errors import IncompleteError
+
+# Under --max-cost, a request with no reply cap gets this one, or its cost would have no bound.
+GUARD_CAP = 8192
+BATCH_SHARE = 0.5
+
+
+class Prices(NamedTuple):
+    """Dollars per million tokens."""
+
+    input: float
+    output: float
+    cached_input: float
+    cache_write: float
+
+    @classmethod
+    def of(cls, config: EndpointConfig, model: str, *, self_hosted: bool) -> "Prices | None":
+        if given := config.prices:
+            return cls(**{"cached_input": given["input"], "cache_write": given["input"], **given})
+        if self_hosted or (config.is_loopback and not config.is_openai):
+            return None
+        import genai_prices
+
+        def price(**tokens: int) -> float:
+            usage = genai_prices.Usage(**tokens)
+            if config.is_openai:
+                return float(genai_prices.calc_price(usage, model, provider_id="openai").total_price * 1000)
+            return float(genai_prices.calc_price(usage, model, provider_api_url=config.base_url).total_price * 1000)
+
+        try:  # Asked once for each rate: the library takes longer over a call than we take to send it.
+            return cls(
+                price(input_tokens=1000),
+                price(output_tokens=1000),
+                price(input_tokens=1000, cache_read_tokens=1000),
+                price(input_tokens=1000, cache_write_tokens=1000),
+            )
+        except LookupError:
+            return None
+
+    def cost(self, usage: Usage) -> float | None:
+        if usage.prompt_tokens is None or usage.completion_tokens is None:
+            return None
+        cached, written = usage.cached_tokens or 0, usage.cache_write_tokens or 0
+        plain = max(0, usage.prompt_tokens - cached - written)
+        reading = plain * self.input + cached * self.cached_input + written * self.cache_write
+        return (reading + usage.completion_tokens * self.output) / 1e6
+
+    def most(self, request: Request, largest_prompt: int) -> float:
+        """A bound on a request's cost: a token for every character, or the largest prompt billed so far."""
+        prompt = max(4 * request.prompt_tokens, largest_prompt)
+        return (prompt * max(self.input, self.cache_write) + (request.cap or GUARD_CAP) * self.output) / 1e6
+
+
+class CapReachedError(IncompleteError):
+    pass
+
+
+class Budget:
+    def __init__(self, cap: float | None) -> None:
+        self.cap, self.spent = cap, 0.0
+        self.aside = 0.0  # for the batch jobs of this round
+        self._held: list[float] = []
+        self._freed = asyncio.Event()
+
+    @asynccontextmanager
+    async def holding(self, most: float) -> AsyncIterator[None]:
+        """Set aside the most that a request can cost while it is in flight."""
+        while not self._affords(most):
+            if not self._held:
+                raise self.reached(most)
+            self._freed.clear()
+            await self._freed.wait()
+        self._held.append(most)
+        try:
+            yield
+        finally:
+            self._held.remove(most)
+            self._freed.set()
+
+    def set_aside(self, most: float) -> bool:
+        if affordable := self._affords(most):
+            self.aside += most
+        return affordable
+
+    def _affords(self, most: float) -> bool:
+        return self.cap is None or self.spent + self.aside + sum(self._held) + most <= self.cap
+
+    def reached(self, most: float) -> CapReachedError:
+        return CapReachedError(
+            f"Stopped at {dollars(self.spent)}: the next request can cost up to {dollars(most)}, "
+            f"and --max-cost is {dollars(self.cap)}. Raise the cap to go on."
+        )
+
+
+def dollars(amount: float | None) -> str:
+    return "unknown" if amount is None else f"${amount:,.2f}" if amount >= 0.995 else f"${amount:.4f}"

@@ -1,0 +1,111 @@
+"""Chat requests in the form that each kind of server accepts."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import orjson
+
+from vlm_orchestrator.hashing import digest
+from vlm_orchestrator.messages import Image, Mark, Message, Part
+
+KEY_VERSION = 1
+CAP_FIELDS = ("max_tokens", "max_completion_tokens")
+_GPT_VERSION = re.compile(r"(?:^|[/:])gpt-(\d(?:\.\d+)?)(?!\d)")
+_O_SERIES = re.compile(r"(?:^|[/:])o\d(?:-|$)")
+_LEAST_CACHED_TOKENS = 1024
+
+
+class Dialect(NamedTuple):
+    openai: bool  # wants `max_completion_tokens`, and bills images by `detail`
+    reasoning: bool  # may reject a temperature, and may spend a small cap before it answers
+    explicit_cache: bool  # charges for cache writes unless told which prefixes to keep
+
+    @classmethod
+    def of(cls, model: str, *, at_openai: bool, self_hosted: bool) -> "Dialect":
+        if self_hosted:
+            return cls(False, False, False)
+        version = float(match[1]) if (match := _GPT_VERSION.search(model)) else None
+        reasoning = version >= 5 if version else at_openai or bool(_O_SERIES.search(model))
+        return cls(at_openai or reasoning, reasoning, at_openai and (version or 0) >= 5.6)
+
+    def parameters(self, temperature: float | None, max_tokens: int | None, usual_cap: int | None) -> dict[str, Any]:
+        """Greedy decoding where it is allowed. A reasoning model gets only what the user set."""
+        if not self.reasoning:
+            temperature, max_tokens = temperature or 0.0, max_tokens or usual_cap
+        chosen = {"temperature": temperature, self.cap_field: max_tokens}
+        return {name: value for name, value in chosen.items() if value is not None}
+
+    @property
+    def cap_field(self) -> str:
+        return CAP_FIELDS[self.openai]
+
+
+@dataclass
+class Request:
+    model: str
+    parameters: dict[str, Any]
+    messages: Sequence[Message]
+    dialect: Dialect
+
+    def __post_init__(self) -> None:
+        self.images: list[Image] = []
+        self.prompt_tokens = 0  # a guess, for limits and estimates
+        self.shared_prefix: tuple[str, ...] = ()  # set where it is long enough for the server to cache
+        seen: list[str] = []
+        for message in self.messages:
+            self.prompt_tokens += 4
+            for part in message.parts:
+                if isinstance(part, str):
+                    self.prompt_tokens += math.ceil(len(part) / 4)
+                elif isinstance(part, Image):
+                    self.images.append(part)
+                    self.prompt_tokens += math.ceil(part.width / 32) * math.ceil(part.height / 32) * 3 // 2
+                elif self.dialect.explicit_cache and self.prompt_tokens >= _LEAST_CACHED_TOKENS:
+                    self.shared_prefix = self.shared_prefix or tuple(seen)
+                seen.append(part if isinstance(part, str) else part.name)
+        self.stored = self._json(self.parameters, on_wire=False)
+
+    @property
+    def cap(self) -> int | None:
+        return next((int(self.parameters[name]) for name in CAP_FIELDS if self.parameters.get(name)), None)
+
+    def key(self, scope: str, sample: str) -> str:
+        """Equal keys may share a reply. `sample` keeps seeds and repetitions apart."""
+        return digest(f"{KEY_VERSION} {scope} {sample} ".encode() + self.stored)
+
+    def body(self, guard_cap: int | None, *, cached: bool = True) -> bytes:
+        """The bytes to send: the stored form with the images themselves, and fields that only change the bill."""
+        parameters = self.parameters | ({self.dialect.cap_field: guard_cap} if guard_cap else {})
+        if not cached:  # Batched requests run in any order, so a cache write may never be read.
+            self.shared_prefix = ()
+        if self.dialect.explicit_cache:
+            parameters = {"prompt_cache_options": {"mode": "explicit"}} | parameters
+        elif not self.images and not guard_cap:
+            return self.stored
+        return self._json(parameters, on_wire=True)
+
+    def _json(self, parameters: dict[str, Any], *, on_wire: bool) -> bytes:
+        messages = [{"role": role, "content": self._content(parts, on_wire)} for role, parts in self.messages]
+        return orjson.dumps({"model": self.model, "messages": messages, **parameters}, option=orjson.OPT_SORT_KEYS)
+
+    def _content(self, parts: Sequence[Part], on_wire: bool) -> str | list[dict[str, Any]]:
+        content: list[dict[str, Any]] = []
+        for part in parts:
+            if isinstance(part, Image):
+                url = {"url": part.data_url if on_wire else part.name}
+                content.append(
+                    {"type": "image_url", "image_url": url | {"detail": "high"} if self.dialect.openai else url}
+                )
+            elif isinstance(part, Mark):
+                if on_wire and self.shared_prefix and content:
+                    content[-1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
+            elif content and content[-1].keys() == {"type", "text"}:
+                content[-1]["text"] += part
+            elif part:
+                content.append({"type": "text", "text": part})
+        if len(content) == 1 and content[0].keys() == {"type", "text"}:
+            return str(content[0]["text"])
+        return content or ""

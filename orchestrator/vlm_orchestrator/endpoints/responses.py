@@ -1,0 +1,167 @@
+"""Telling a reply from a failure, and a passing failure from one that no retry can cure."""
+
+import json
+import re
+import time
+from collections.abc import Collection, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal, NamedTuple
+
+from vlm_orchestrator.messages import Status
+
+Kind = Literal[
+    "unreachable", "timeout", "connection", "server_error", "bad_reply", "rate_limited",  # may pass
+    "rejected", "filtered", "too_large",  # this request's own
+    "wrong_key", "no_credit", "unknown_model", "bad_parameter",  # every request's
+]  # fmt: skip
+PASSING = ("unreachable", "timeout", "connection", "server_error", "bad_reply", "rate_limited")
+REMEDIES = {
+    "wrong_key": "Check the key: OPENAI_API_KEY for OpenAI, --api-key-env VAR or --judge-api-key-env VAR elsewhere.",
+    "no_credit": "Add credit to the account, or raise its spending limit.",
+    "unknown_model": "Check the model's name and the base URL, which usually ends in /v1.",
+    "bad_parameter": "Drop that flag, or change extra_body in orchestrator.toml.",
+}
+
+_BILLING = re.compile(r"insufficient_quota|credit_balance|(usage|spend)_limit_exceeded|billing_")
+_FILTERED = re.compile(r"content_filter|content_policy|moderation|flagged|invalid_prompt", re.I)
+_UNKNOWN_MODEL = re.compile(r"model_not_found|is pinned to|model.{0,200}(does not exist|not found)|invalid model", re.I)
+_TOO_LONG = re.compile(r"context.length|prompt has \d+ tokens|too long|context window", re.I)
+_UNKNOWN_FIELD = re.compile(r"unsupported_(value|parameter)|unknown.(parameter|name|field)|unrecognized request", re.I)
+_OVER_QUOTA = re.compile(r"Limit:? (\d{1,12}),.{0,40}?Requested:? (\d{1,12})")
+_FAILED_FINISHES = ("error", "abort")
+_FINISHES: dict[str, Status] = {"length": "truncated", "content_filter": "filtered"}
+
+
+class Failure(Exception):
+    def __init__(self, kind: Kind, message: str, http_status: int | None = None, retry_after: float | None = None):
+        super().__init__(f"HTTP {http_status}: {message}" if http_status else message)
+        self.kind, self.http_status, self.retry_after = kind, http_status, retry_after
+
+
+class Usage(NamedTuple):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Completion(NamedTuple):
+    status: Status
+    text: str
+    served_model: str | None
+    system_fingerprint: str | None
+    usage: Usage
+    response: str
+
+
+def read_response(status: int, headers: Mapping[str, str], body: str, sent: Collection[str]) -> Completion:
+    """Raises a `Failure` unless the body holds a reply. `sent` names the request's parameters."""
+    document = parse(body)
+    choice = _get(document, "choices", 0)
+    finish = _text(_get(choice, "finish_reason"))
+    failed = _get(choice, "error") or finish in _FAILED_FINISHES
+    if status != 200 or (finish != "content_filter" and (failed or not isinstance(_get(choice, "message"), dict))):
+        raise failure_of(status, headers, choice if _get(choice, "error") else document, body, sent)
+    content, refusal = _get(choice, "message", "content"), _text(_get(choice, "message", "refusal"))
+    if isinstance(content, list):
+        content = "".join(_text(_get(part, "text")) or "" for part in content if _get(part, "type") == "text")
+    text = _text(content) or refusal or ""
+    outcome = _FINISHES.get(finish or "") or ("refused" if refusal else "ok" if text.strip() else "empty")
+    counts = _get(document, "usage")
+    usage = Usage(
+        _count(_get(counts, "prompt_tokens")),
+        _count(_get(counts, "completion_tokens")),
+        _count(_get(counts, "prompt_tokens_details", "cached_tokens")),
+        _count(_get(counts, "prompt_tokens_details", "cache_write_tokens")),
+        _count(_get(counts, "completion_tokens_details", "reasoning_tokens")),
+    )
+    return Completion(
+        outcome, text, _text(_get(document, "model")), _text(_get(document, "system_fingerprint")), usage, body
+    )
+
+
+def failure_of(status: int, headers: Mapping[str, str], document: Any, body: str, sent: Collection[str]) -> Failure:
+    document = _get(document, 0) or document  # Gemini wraps its error in an array.
+    error = _get(document, "error") or _get(document, "detail") or document
+    said = _text(_get(error, "message")) or _text(error) or body.strip() or "an empty body"
+    message = " ".join(said[:600].split())
+    code = _get(error, "code")
+    # OpenRouter reports a failure inside a 200, with the real status as its code.
+    meant = code if status == 200 and isinstance(code, int) and 400 <= code < 600 else status
+    labels = " ".join(filter(None, (_text(code), _text(_get(error, "type")))))
+    kind = _kind(meant, labels, message, _text(_get(error, "param")), sent)
+    if kind not in REMEDIES and (advice := headers.get("x-should-retry")) in ("true", "false"):
+        kind = "rejected" if advice == "false" else kind if kind in PASSING else "server_error"
+    return Failure(kind, message, status, _retry_after(headers))
+
+
+def parse(body: str) -> Any:
+    try:
+        return json.loads(body)  # Unlike orjson, it accepts a lone surrogate, and so keeps a paid reply.
+    except (ValueError, RecursionError):
+        return None
+
+
+def _kind(status: int, labels: str, message: str, param: str | None, sent: Collection[str]) -> Kind:
+    everything = f"{labels} {message}"
+    if status == 402 or _BILLING.search(labels):
+        return "no_credit"
+    if status == 429 or (status == 200 and "rate_limit" in labels):
+        sizes = _OVER_QUOTA.search(message)
+        return "too_large" if sizes and int(sizes[2]) > int(sizes[1]) else "rate_limited"
+    if status == 200:
+        return "bad_reply"
+    if status >= 500 or status in (408, 409):
+        return "server_error"
+    if _FILTERED.search(everything) and status != 401:
+        return "filtered"
+    if _UNKNOWN_MODEL.search(everything) or status in (404, 405) or status < 400:
+        return "unknown_model"
+    if status in (401, 403, 407) or "API key" in message:
+        return "wrong_key"
+    if status == 413 or _TOO_LONG.search(everything):
+        return "too_large"
+    if (
+        param in sent
+        or _UNKNOWN_FIELD.search(everything)
+        or any(re.search(rf"\b{re.escape(n)}\b", message) for n in sent)
+    ):
+        return "bad_parameter"
+    return "rejected"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    if (milliseconds := number(headers.get("retry-after-ms"))) is not None:
+        return milliseconds / 1000
+    if (seconds := number(value := headers.get("retry-after"))) is not None or value is None:
+        return seconds
+    try:
+        return max(0, parsedate_to_datetime(value).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def number(text: str | None) -> float | None:
+    """A header's value, unless it is absent or nonsense such as -1."""
+    try:
+        return value if text and 0 <= (value := float(text)) < 1e15 else None
+    except ValueError:
+        return None
+
+
+def _get(value: Any, *path: str | int) -> Any:
+    for step in path:
+        if isinstance(value, dict):
+            value = value.get(step)
+        else:
+            value = value[0] if step == 0 and isinstance(value, list) and value else None
+    return value
+
+
+def _text(value: Any) -> str | None:
+    return value.encode(errors="replace").decode() if isinstance(value, str) else None
+
+
+def _count(value: Any) -> int | None:
+    return int(value) if isinstance(value, int | float) and 0 <= value < 1e12 else None

@@ -1,0 +1,112 @@
+"""HTTP to one server: its key, its proxy, and a timeout that allows for its queue."""
+
+import asyncio
+import math
+import urllib.request
+from collections.abc import Mapping
+from time import monotonic
+from typing import NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from vlm_orchestrator.endpoints.config import EndpointConfig
+from vlm_orchestrator.endpoints.responses import Failure
+
+MAX_REPLY_BYTES = 4_000_000
+_CONNECT_S = 5
+_PROBE_S = 8
+_SHORTEST_SECRET = 8  # Placeholder keys such as EMPTY are ordinary words in a reply.
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: str
+
+
+def new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_S),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
+def proxy_for(config: EndpointConfig) -> str | None:
+    url = URL(config.base_url or "")
+    if config.is_loopback or urllib.request.proxy_bypass(url.raw_authority):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    return proxy and (proxy if "://" in proxy else f"http://{proxy}")
+
+
+class Transport:
+    def __init__(self, session: aiohttp.ClientSession, config: EndpointConfig) -> None:
+        self._session, self._config, self._proxy = session, config, proxy_for(config)
+        self._chat, self._models = (URL(f"{config.base_url}/{path}") for path in ("chat/completions", "models"))
+        self._headers = {"Content-Type": "application/json"}
+        if config.api_key:
+            self._headers["Authorization"] = f"Bearer {config.api_key}"
+        self._n_replies, self._replied_at = 0, -math.inf
+
+    async def list_models(self) -> Response:
+        try:
+            async with asyncio.timeout(_PROBE_S):
+                return await self._exchange("GET", self._models, None)
+        except TimeoutError:
+            raise Failure("timeout", f"no answer within {_PROBE_S} s") from None
+
+    async def chat(self, body: bytes) -> Response:
+        """Times out only when the server has gone quiet, or has answered ten waves of other requests."""
+        loop, limit, replies_before = asyncio.get_running_loop(), self._config.timeout, self._n_replies
+
+        def check() -> None:
+            overtaken = self._n_replies - replies_before > 10 * self._config.concurrency
+            if overtaken or (left := self._replied_at + limit - monotonic()) <= 0:
+                deadline.reschedule(0)
+            else:
+                timers.append(loop.call_later(left, check))
+
+        timers = [loop.call_later(limit, check)]
+        try:
+            async with asyncio.timeout(None) as deadline:
+                response = await self._exchange("POST", self._chat, body)
+        except TimeoutError:
+            raise Failure(
+                "timeout", f"no reply within {limit:g} s; raise --timeout if the model needs longer"
+            ) from None
+        finally:
+            timers[-1].cancel()
+        self._n_replies, self._replied_at = self._n_replies + 1, monotonic()
+        return response
+
+    def without_key(self, text: str, *, is_error: bool = True) -> str:
+        key = self._config.api_key
+        if key and len(key) >= (4 if is_error else _SHORTEST_SECRET):
+            return text.replace(key, "[key]").replace(key.replace("/", r"\/"), "[key]")
+        return text
+
+    async def _exchange(self, method: str, url: URL, body: bytes | None) -> Response:
+        try:
+            # A redirect could carry the key, and the user's images, to another host.
+            async with self._session.request(
+                method, url, data=body, headers=self._headers, proxy=self._proxy, allow_redirects=False
+            ) as response:
+                received = bytearray()
+                while chunk := await response.content.readany():
+                    received += chunk
+                    if len(received) > MAX_REPLY_BYTES:
+                        raise Failure("too_large", f"the reply passed the limit of {MAX_REPLY_BYTES / 1e6:.0f} MB")
+        except aiohttp.ClientHttpProxyError as error:
+            raise Failure("unreachable", f"the proxy answered {error.status}; check HTTPS_PROXY and NO_PROXY") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Failure("unreachable", str(error).replace(" ssl:default", "")) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError) as error:
+            said = getattr(error, "message", None)  # Not the whole error, which lists the request's headers.
+            raise Failure(
+                "connection", self.without_key(said if isinstance(said, str) else type(error).__name__)
+            ) from None
+        text = self.without_key(received.decode(errors="replace"), is_error=response.status != 200)
+        return Response(response.status, response.headers, text)

@@ -1,0 +1,1 @@
+"""Running benchmarks: planning runs, replaying stored calls, and sending the rest."""

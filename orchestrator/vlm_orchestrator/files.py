@@ -1,0 +1,70 @@
+"""Reading the files that users bring, within stated limits."""
+
+import hashlib
+import json
+import tomllib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.hashing import digest
+from vlm_store.journal import to_json
+
+MAX_JSON_BYTES = 200_000_000
+MAX_TOML_BYTES = 1_000_000
+
+
+def read_json(path: Path) -> Any:
+    try:
+        # Written out once more, so that a lone surrogate becomes a question mark and not a crash later on.
+        return json.loads(to_json(json.loads(_read(path, MAX_JSON_BYTES))))
+    except RecursionError:
+        raise UsageError(f"{path} is nested far too deeply (about 1,000 levels). Is it the right file?") from None
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON ({error}). Mend it, or save it again as UTF-8.") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path, MAX_TOML_BYTES))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML ({error}). Mend that line.") from None
+
+
+def read_text(path: Path, limit: int) -> str:
+    try:
+        return _read(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def hash_images(paths: Iterable[Path]) -> str:
+    """One hash of the files' contents, in order."""
+    from vlm_transforms.images import check_size
+
+    def hash_each(share: list[Path]) -> list[str]:
+        hashes = []
+        for path in share:
+            try:
+                check_size(path)
+                hashes.append(hashlib.sha256(path.read_bytes()).hexdigest())
+            except OSError as error:
+                raise UsageError(f"Cannot read {path}: {error.strerror}. Check --data.") from None
+        return hashes
+
+    files = list(paths)
+    with ThreadPoolExecutor(4) as pool:
+        return digest(list(pool.map(hash_each, (files[start : start + 64] for start in range(0, len(files), 64)))))
+
+
+def _read(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = b"" if path.stat().st_size > limit else file.read(limit + 1)
+        if max(len(data), path.stat().st_size) > limit:
+            raise UsageError(f"{path} is larger than the limit of {limit / 1e6:.0f} MB. Is it the right file?")
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    return data

@@ -1,0 +1,77 @@
+"""What benchmarks say to a model, and what they hear back."""
+
+import base64
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import orjson
+
+from vlm_judges.reasoning import visible
+from vlm_orchestrator.hashing import digest
+
+Role = Literal["model", "extractor", "judge"]
+Status = Literal["ok", "truncated", "capped", "empty", "refused", "filtered"]
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """A picture ready to send. `name` is its hash and format, and its file name in the store."""
+
+    name: str
+    data: bytes
+    width: int
+    height: int
+
+    @classmethod
+    def from_bytes(cls, data: bytes, source: Path | str = "The picture") -> "Image":
+        from vlm_transforms.images import sendable
+
+        data, media_type, width, height = sendable(data, source)
+        return cls(f"{digest(data)}.{media_type.removeprefix('image/')}", data, width, height)
+
+    @cached_property
+    def data_url(self) -> orjson.Fragment:
+        kind = self.name.rpartition(".")[2].encode()
+        return orjson.Fragment(b'"data:image/%b;base64,%b"' % (kind, base64.b64encode(self.data)))
+
+
+class Mark(Enum):
+    SHARED = "Other requests begin with everything before this point, so a prompt cache should keep it."
+
+
+Part = str | Image | Mark
+
+
+class Message(NamedTuple):
+    role: Literal["system", "user", "assistant"]
+    parts: tuple[Part, ...]
+
+
+def system(text: str) -> Message:
+    return Message("system", (text,))
+
+
+def user(*parts: Part) -> Message:
+    return Message("user", parts)
+
+
+def assistant(text: str) -> Message:
+    return Message("assistant", (text,))
+
+
+class Reply(NamedTuple):
+    call_id: str
+    status: Status
+    raw_text: str
+
+    @property
+    def text(self) -> str:
+        """The reply without any hidden reasoning."""
+        return visible(self.raw_text).strip()
+
+
+class CallFailed(Exception):
+    """No usable reply came. The item is left out of the scores and counted, and the next run asks again."""

@@ -1,0 +1,1 @@
+"""Showing runs and their results to people."""

@@ -1,0 +1,82 @@
+"""A bar for each stage on a terminal, and a plain line now and then elsewhere."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager
+from datetime import timedelta
+from time import monotonic
+from typing import NamedTuple
+
+from vlm_orchestrator.endpoints.prices import dollars
+from vlm_orchestrator.engine.ledger import Ledger
+from vlm_orchestrator.engine.run import Run
+from vlm_orchestrator.terminal import notice, safe
+
+_PLAIN_EVERY_S = 10
+_BARS_EVERY_S = 0.25
+
+
+class _Stage(NamedTuple):
+    name: str
+    done: int
+    total: int
+    detail: str
+
+
+@asynccontextmanager
+async def showing_progress(runs: list[Run], ledger: Ledger) -> AsyncIterator[None]:
+    began, on_terminal = monotonic(), sys.stderr.isatty()
+
+    def show() -> None:
+        cost = f", {dollars(ledger.cost)}" if ledger.cost else ""
+        draw(list(_stages(runs, ledger, monotonic() - began)), f"{ledger.statuses.total():,} calls{cost}")
+
+    async def keep_showing() -> None:
+        while True:
+            await asyncio.sleep(_BARS_EVERY_S if on_terminal else _PLAIN_EVERY_S)
+            show()
+
+    with ExitStack() as stack:
+        draw = _bars(stack) if on_terminal else _plain_lines
+        ticker = asyncio.create_task(keep_showing())
+        try:
+            yield
+        finally:
+            ticker.cancel()
+            show()
+
+
+def _stages(runs: list[Run], ledger: Ledger, elapsed: float) -> Iterator[_Stage]:
+    for run in runs:
+        total = len(run.benchmark.items) - run.n_done_before
+        for stage in run.benchmark.stages if total else ():
+            done = run.n_passed[stage]
+            rate = done / max(elapsed, 1e-3)
+            left = (
+                "done" if done == total else f"{timedelta(seconds=round((total - done) / rate))} left" if done else "-"
+            )
+            detail = f"{rate:,.1f}/s, {ledger.retries[run.id, stage]:,} retries, {left}"
+            yield _Stage(f"{run.model} {stage}" if len(runs) > 1 else stage, done, total, detail)
+
+
+def _plain_lines(stages: list[_Stage], totals: str) -> None:
+    notice(" | ".join([*(f"{s.name} {s.done:,}/{s.total:,} ({s.detail})" for s in stages), totals]))
+
+
+def _bars(stack: ExitStack) -> Callable[[list[_Stage], str], None]:
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.table import Table
+    from rich.text import Text
+
+    live = stack.enter_context(Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False))
+
+    def draw(stages: list[_Stage], totals: str) -> None:
+        grid = Table.grid(padding=(0, 1))
+        for name, done, total, detail in stages:
+            grid.add_row(Text(safe(name)), ProgressBar(total, done, width=20), f"{done:,}/{total:,}", detail)
+        live.update(Group(grid, Text(totals, style="dim")), refresh=True)
+
+    return draw

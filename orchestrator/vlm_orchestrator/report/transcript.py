@@ -1,0 +1,79 @@
+"""One item as it happened: each request, each reply, and what was made of them."""
+
+import json
+from typing import Any
+
+from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.report.scores import family_of
+from vlm_orchestrator.report.tables import Format, write
+from vlm_orchestrator.terminal import safe
+from vlm_store.store import Store, Table
+
+_OF_ITEM = "WHERE run_id = $1 AND item = $2"
+_RESULTS = {
+    "trihe": {
+        "Answer": f"SELECT question, answer, status FROM trihe_answers {_OF_ITEM}",
+        "Claims": f"""SELECT judge, coalesce(sentence, concat_ws(' | ', subject, relation, object)) AS claim, verdict,
+            error_part, score, reason FROM trihe_claims {_OF_ITEM} ORDER BY judge, claim_index""",
+    },
+    "kiva": {
+        "Answers": f"""SELECT repetition, stage, options, expected, chosen, outcome FROM kiva_answers {_OF_ITEM}
+            ORDER BY repetition, list_position(['cross', 'within', 'extrapolation'], stage)""",
+    },
+    "custom": {"Scores": f"SELECT metric, value FROM custom_values {_OF_ITEM} ORDER BY metric"},
+}
+_FAILURES = f"SELECT stage, kind, message, recorded_at FROM attempts {_OF_ITEM} ORDER BY recorded_at"
+_CALLS = f"""SELECT call_id, role, stage, repetition, model, status, request, text FROM calls
+    WHERE call_id IN (SELECT unnest(call_ids) FROM items {_OF_ITEM}) OR (run_id = $1 AND item = $2)
+    ORDER BY repetition, recorded_at"""
+
+
+def print_item(store: Store, run_name: str, item_name: str, form: Format, *, all_calls: bool) -> None:
+    run = store.find_run(run_name)
+    which = [run["run_id"], _find_item(store, run["run_id"], item_name)]
+    results = {title: store.query(sql, which) for title, sql in _RESULTS[family_of(run["bench"])].items()}
+    calls = store.query(_CALLS, which)
+    if form is not Format.TABLE:
+        write(next((table for table in reversed(results.values()) if table.rows), calls), form)
+        return
+    print(safe(f"{run['model']} on {run['bench']}: run {which[0]}, item {which[1]}"))
+    _print_calls(store, calls, all_calls=all_calls)
+    for title, table in (results | {"Failed attempts": store.query(_FAILURES, which)}).items():
+        if table.rows:
+            print()
+            write(table, form, title)
+
+
+def _find_item(store: Store, run_id: str, name: str) -> str:
+    """By id, or else by position among the ids in order."""
+    ids = [row["item"] for row in store.rows("SELECT item FROM items WHERE run_id = ? ORDER BY item", [run_id])]
+    for spelling in (name, name.replace(":", "/"), f"{name}/0"):
+        if spelling in ids:
+            return spelling
+    if name.isdecimal() and int(name) < len(ids):
+        return str(ids[int(name)])
+    raise UsageError(
+        f"Run {run_id} has no finished item {name!r}. The view `items` lists its own, such as: {', '.join(ids[:4])}."
+    )
+
+
+def _print_calls(store: Store, calls: Table, *, all_calls: bool) -> None:
+    before: list[Any] = []
+    for call in calls.dicts():
+        if call["role"] != "model" and not all_calls:
+            continue
+        print(safe(f"\n--- {call['stage']}, repetition {call['repetition']}: {call['model']}, {call['status']}"))
+        messages = json.loads(call["request"])["messages"]
+        continues = before and messages[: len(before)] == before
+        for message in messages[len(before) + 1 if continues else 0 :]:
+            print(safe(f"[{message['role']}] {_text_of(store, message['content'])}"))
+        print(safe(f"[reply] {call['text']}"))
+        before = messages
+
+
+def _text_of(store: Store, content: str | list[dict[str, Any]]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(
+        p["text"] if "text" in p else f"<image {store.image_path(p['image_url']['url'])}>" for p in content
+    )
