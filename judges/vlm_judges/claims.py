@@ -16,47 +16,47 @@ class Claim(NamedTuple):
     object: str
 
 
-_QUOTE = "[\"'\u201c\u201d\u2018\u2019]"
+_CURLY_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''", "\r\ufeff")
 # The paper's examples end with a stop marker, and a model may go on to invent the next example.
-_STOP = re.compile(r"<done>|(?<=\n)### ?input", re.IGNORECASE)
-# An unclosed triplet takes the rest of its line, so that no text is scanned twice.
-_QUOTED = re.compile(rf"[(\[]\s*+{_QUOTE}(.*?)(?:({_QUOTE}\s*+,?\s*+[)\]])(?!{_QUOTE})|$)")
-_BETWEEN_QUOTED = re.compile(rf"{_QUOTE}\s*+[,\uff0c]\s*+{_QUOTE}")
-_UNQUOTED = re.compile(r"\(((?:[^()]|\([^()]*+\))*+)\)")
-_LINE_LABEL = re.compile(r"^[^(\[:\"]{0,40}:|^[-*\u2022\s]*+\(?\d++[.)]")
-_PART = re.compile(r'(?:"[^"]*+"|[^,])++')
+_STOP = re.compile(r"<done>|\n### ?input", re.IGNORECASE)
 _TABLE_HEAD = re.compile(r"^\|.*+\n\|[-:| ]++$", re.MULTILINE)
-_BROKEN_LINE = re.compile(rf"(?<=[(\[,])\s++(?={_QUOTE})|(?<={_QUOTE})\s++(?=[)\]])")
+_BROKEN_LINE = re.compile(r"""(?<=[(\[,]) *+\n\s*+(?=["'])|(?<=["']) *+\n\s*+(?=[)\]])""")
+_LINE_LABEL = re.compile(r'^[^(\[:"]{0,40}:|^[-*\u2022\s]*+(?:\(?\d++[.)])?')
+_ENCLOSED = r'"[^"]*+"|\([^()]*+\)'
+# The closing bracket is optional so that an unclosed group is consumed too, and no text is scanned twice.
+_GROUP = re.compile(rf"""(?:\(|\[(?= ?["']))((?:{_ENCLOSED}|[^()\]])*+)([)\]])?""")
+_PART = re.compile(rf"(?:{_ENCLOSED}|[^,])++")
+_BETWEEN_QUOTED = [re.compile(rf"(?<={quote})\s*+,\s*+(?={quote})") for quote in ('"', "[\"']")]
 _FORMAT_ECHOES = {("subject", "relation", "object"), ("subject", "predicate", "object")}
 _JSON_KEYS = (("subject", "head"), ("relation", "predicate"), ("object", "tail"))
+_REFUSED_OR_MALFORMED = re.compile(r"""\bsorry\b|[(\[]["']""", re.IGNORECASE)
 _NOTHING = re.compile(r"\W*+(?:(?:kg|triplets|claims|json|text)\W++)?(?:none|done|n/a)\W*+(?:done\W*+)?", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(
-    r"\A\W*+none\W*?$|\bno (?:\w++ ){0,3}(?:triple?t?s|claims|facts|kg|knowledge graph)\b|\buninformative\b"
-    r"|\b(?:not|n't) (?:contain|provide|include) (?:\w++ ){0,4}(?:triple?t?s|claims|facts|information)\b",
+    r"\A\W*+none[^\w\n]*+$|\bno (?:\w++ ){0,3}(?:triple?t?s|claims|facts|kg|knowledge graph)\b|\buninformative\b"
+    r"|\bdoes(?: not|n't) (?:contain|provide|include) (?:\w++ ){0,3}(?:triple?t?s|claims|facts|information)\b",
     re.IGNORECASE | re.MULTILINE,
 )
 
 
 def read_claims(reply: str) -> list[Claim] | None:
     """The distinct claims in an extractor's reply: `[]` if it says there are none, None if it cannot be read."""
-    said = visible(reply).replace("\r\n", "\n")
+    said = visible(reply)
     text = _STOP.split(said, maxsplit=1)[0]
     rows = _json_rows(text)
     if rows == []:
         return []
     claims: dict[Claim, None] = {}
-    malformed = False
     for row in rows or _text_rows(text):
         parts = [part.strip() for part in row]
-        if len(parts) != 3 or not all(parts):
-            malformed |= len(parts) > 2
-        elif tuple(map(str.lower, parts)) not in _FORMAT_ECHOES:
+        if len(parts) == 3 and all(parts) and tuple(map(str.lower, parts)) not in _FORMAT_ECHOES:
             claims[Claim(*parts)] = None
             if len(claims) > MAX_CLAIMS:
                 return None
     if claims:
         return list(claims)
-    return [] if not malformed and (_NOTHING.fullmatch(said) or _SAYS_NOTHING.search(text)) else None
+    if _REFUSED_OR_MALFORMED.search(text):
+        return None
+    return [] if _NOTHING.fullmatch(said) or _SAYS_NOTHING.search(text) else None
 
 
 def _json_rows(text: str) -> list[list[str]] | None:
@@ -79,20 +79,26 @@ def _json_rows(text: str) -> list[list[str]] | None:
 
 
 def _text_rows(text: str) -> Iterator[list[str]]:
-    for line in _TABLE_HEAD.sub("", _BROKEN_LINE.sub(" ", text)).split("\n"):
-        quoted = [_BETWEEN_QUOTED.split(body) for body, closed in _QUOTED.findall(line) if closed]
-        if any(len(parts) == 3 for parts in quoted):
-            yield from ([re.sub(rf"\\({_QUOTE})", r"\1", part) for part in parts] for parts in quoted)
-        elif line.startswith("|"):
-            yield [part.strip(' "*`') for part in line.strip("| ").split("|")]
-        else:
-            # Without quotes, only brackets that lead a line count: prose has brackets and commas too.
-            line, position = _LINE_LABEL.sub("", line), 0
-            while (opening := line.find("(", position)) >= 0 and not re.search(r"[^\W\d]", line[position:opening]):
-                if not (group := _UNQUOTED.match(line, opening)):
-                    break
-                yield [part.strip(" \"'\u201c\u201d*`") for part in _PART.findall(group[1])]
-                position = group.end()
+    for line in _TABLE_HEAD.sub("", _BROKEN_LINE.sub(" ", text.translate(_CURLY_QUOTES))).split("\n"):
+        if line.startswith("|"):
+            yield list(map(_unquoted, line.strip("| ").split("|")))
+            continue
+        line = _LINE_LABEL.sub("", line).strip()
+        if line.startswith('"') and line.endswith('"'):
+            line = f"({line})"
+        position, in_prose = 0, False
+        for group in _GROUP.finditer(line):
+            in_prose |= any(map(str.isalpha, line[position : group.start()]))
+            position, body = group.end(), group[1].strip()
+            # Prose has brackets and commas too, so there only a quoted group counts.
+            if group[2] and (not in_prose or body.startswith(('"', "'"))):
+                splits = (between.split(body) for between in _BETWEEN_QUOTED)
+                yield list(map(_unquoted, next((parts for parts in splits if len(parts) == 3), _PART.findall(body))))
+
+
+def _unquoted(part: str) -> str:
+    part = part.strip(" \t*`,")
+    return re.sub(r"""\\(["'])""", r"\1", part[1:-1]) if part[:1] in "\"'" and part[:1] == part[-1:] else part
 
 
 def sentences(answer: str) -> list[str]:

@@ -26,31 +26,35 @@ _PARTS: dict[str, ErrorPart] = {
 }
 _DECORATION = re.compile("[\"'`*_\u201c\u201d\u2018\u2019\\\\]+")
 _PART = r"(?:the )?(object ?[12]|(?:first|second) object|subject|relation(?:ship)?|predicate)\b"
+_OR = r" ?(?:/|\||,? ?or\b|,) ?"
 # "No" before a noun, as in "no reference says so", is not a verdict, and neither is a list of both verdicts.
 _YES_OR_NO = (
-    r"(yes|no)\b(?! ?(?:/|\||,? ?or\b) ?(?:my answer is )?(?:yes|no)\b)"
-    r"(?! (?!(?:because|since|as|and|the|it|this|for|given|based|due)\b)[a-z])"
+    rf"(yes|no)\b(?!{_OR}(?:yes|no)\b(?! \w))"
+    r"(?! (?!(?:because|since|as|and|but|the|it|this|for|given|based|due|considering|with|in|to)\b)[a-z])"
 )
 _STATED = re.compile(
-    r"(?<!if my )(?<!if the )(?<!if your )(?<!or my )\b(?:answer|verdict|task 1)(?: (?:to|for) [\w ]{1,20}?)?"
+    r"(?<!if my )(?<!if the )(?<!if your )\b(?:answer|verdict|task 1)(?: (?:to|for) [\w ]{1,20}?)?"
     rf"(?: is| remains| (?:should|must) be| to|:)[\s:(\[<]{{1,9}}+(?:(?:therefore|actually|still|now),? )?{_YES_OR_NO}"
 )
 _BARE = re.compile(rf"(?:\A\W{{0,9}}+|^(?=(?:yes|no)\.?$)){_YES_OR_NO}", re.MULTILINE)
+_BOTH_LISTED = re.compile(r"my answer is (yes|no)[\s./,|-]{0,9}(?:or\s+)?my answer is (?!\1)(?:yes|no)\b")
 _FAULT = re.compile(
     r"\berror(?: ?(?:part|type|category))?(?:(?: is| lies)?(?: \w++ly)? (?:related to|relates to|in|with)| is|:)"
-    rf"[\s:(\[<]{{1,9}}+{_PART}( ?(?:/|\||,? ?or\b) ?{_PART})?"
+    rf"[\s:(\[<]{{1,9}}+{_PART}((?:{_OR}(?:object ?[12]|relation)){{2}})?"
 )
 
 
 def read_verdict(reply: str) -> Verdict:
     """The judge's final verdict and, for a hallucination, the part that it blames."""
     text = _DECORATION.sub("", visible(reply).lower())
+    if text.count("my answer is") > 1:
+        text = _BOTH_LISTED.sub("...", text)
     stated = _STATED.findall(text) or _BARE.findall(text)
     if not stated:
         return Verdict(None)
     if stated[-1] == "yes":
         return Verdict("supported")
-    parts = [part for part, alternative, _ in _FAULT.findall(text) if not alternative]
+    parts = [part for part, all_listed in _FAULT.findall(text) if not all_listed]
     return Verdict("hallucinated", _PARTS[parts[-1].replace(" ", "")] if parts else None)
 
 

@@ -1,0 +1,136 @@
+import csv
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlm_judges.choices import earliest_label, read_choice
+
+PICTURES = {"A": "", "B": "", "C": "", "D": "None of the options apply"}
+RULES = {"1": "Size of objects", "2": "Number of objects", "3": "No change between pictures", "4": "Doesn't apply"}
+
+FORMS = [
+    *("(X)", "X", "X.", "X)", "[X]", "{X}", "**X**", "**(X)**", "*X*", "`X`", '"X"', "( X )", "(X)</s>", "(Option X)"),
+    *("Option X", "Answer: X", "Answer: (X)", "**Answer:** X", "**Answer: X**", "ANSWER: X", "### Answer\n\n(X)"),
+    *(r"\boxed{X}", r"$\boxed{\text{X}}$", r"\[ \boxed{(X)} \]", "<answer>X</answer>", '{"answer": "X"}'),
+    *("\uff08X\uff09", "\u3010X\u3011", "答案\uff1aX", "The answer is X.", "The correct option is **X**."),
+    *("I choose X because it fits.", "I'd go with option X.", "Final answer:\n\nX", "I think (X)."),
+]
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(("label", "options"), [("A", PICTURES), ("C", PICTURES), ("1", RULES), ("3", RULES)])
+def test_common_ways_of_writing_a_label(form, label, options):
+    assert read_choice(form.replace("X", label), options) == label
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("b", "B"),
+        ("(b)", "B"),
+        ("\uff22", "B"),
+        ("B. The cup turns over.", "B"),
+        ("B\r\n\r\nA cup turns over.", "B"),
+        ("(B)\n(A) shows no change.\n(C) shrinks.", "B"),
+        ("(A)\nThe top pair shrinks.\nTherefore, the correct answer is (C).", "C"),
+        ("(A)\nOn a second look, the cup grows.\nThus, (B) matches the top pair.", "B"),
+        ("(A)\nLet me check that.\nThe best response would be:\n\n(D) None of the options apply.", "D"),
+        ("(A)\nSince option (C) shrinks like the top pair, it is the correct answer.", "C"),
+        ("(B)\nMy reasoning for this answer:\n(A) grows, unlike the top pair.", "B"),
+        ("The answer is (A). Wait, no, it's (B).", "B"),
+        ("I first thought the answer is A, but the answer is actually C.", "C"),
+        ("My previous answer (A) was wrong. (C) is correct.", "C"),
+        ("The answer is (B), not (A).", "B"),
+        ("The answer is not (A); it is (B).", "B"),
+        ("(C)\nTherefore, (A) and (B) do not match.", "C"),
+        ("(C)\nIf the cup had grown, the answer would be (A).", "C"),
+        ("(B) is the correct answer. (A) is incorrect. (C) is incorrect.", "B"),
+        ("(A) does not change.\n(B) matches the top pair.\n(C) shrinks.", "B"),
+        ("Among (A), (B) and (C), the one that matches the top pair is (C).", "C"),
+        ("After another look:\n(B)\nThe cup in (A) is unchanged.", "B"),
+        ("(A) grows.\n(B) shrinks.\n(C) turns.\nThe top pair turns.\n**C**", "C"),
+        ("None of the options (A), (B), or (C) shows that change.", "D"),
+        ("<think>The answer is (A).</think>(B)", "B"),
+        ("Is the answer (A)? No. The answer is (B).", "B"),
+        ("(B), (C)", None),
+        ("(A)\n(B)\n(C)", None),
+        ("The answer is (A) or (B).", None),
+        ("The answer is A or B.", None),
+        ("Both (A) and (C) are correct.", None),
+        ("(A) grows.\n(B) shrinks.\n(C) turns", None),
+        ("Let us take them in turn. In option (A) the cup is", None),
+        ("(A)\nOn reflection, (A) is wrong.", None),
+        ("It is not (A).", None),
+        ("(A) is not the answer.", None),
+        ("A cup and a Ball are in a BOX.", None),
+        ("The answer is a rotation.", None),
+        ("A 90 degree turn.", None),
+        ("Sorry, I cannot see pictures (A), (B) and (C).", None),
+        ("<think>The answer is (A).", None),
+        ("(E)", None),
+        ("(2)", None),
+        ("", None),
+    ],
+)
+def test_choice_among_pictures(reply, expected):
+    assert read_choice(reply, PICTURES) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("(2) Number of objects\n1. There is 1 cup.\n2. Then 3.\nSo rule (4) Doesn't apply is not needed.", "2"),
+        ("(3) No change between pictures", "3"),
+        ("(4) Doesn\u2019t apply", "4"),
+        ("2. Number of objects", "2"),
+        ("Answer:\n2. Number of objects", "2"),
+        ("(2)\nHow I reached this answer:\n1. Count the cups.", "2"),
+        ("(2)\nHow I reached this answer:\n1) Count the cups.", "2"),
+        ("2) Number of objects\nThere are more cups.", "2"),
+        ("Number of objects", "2"),
+        ("The cups differ. The answer is: size of objects.", "1"),
+        ("(1) Size of objects\nThe sizes are equal, so the correct rule is (3) No change between pictures.", "3"),
+        ("1. Look at the left picture.\n2. Count the cups.\nThe answer is rule 2.", "2"),
+        ("1. Look at the left picture.\n2. Count the cups.", None),
+        ("1. Look at the left picture.\n2.", None),
+        ("**1.** Look at the left picture.", None),
+        ("(1) Size of objects\n(2) Number of objects\n(3) No change between pictures\n(4) Doesn't apply", None),
+        ("The answer is 2 cups.", None),
+        ("The answer is 2.5", None),
+        ("The answer is 1 or 2.", None),
+        ("There are 3", None),
+        ("(12)", None),
+        ("(B)", None),
+    ],
+)
+def test_choice_among_rules(reply, expected):
+    assert read_choice(reply, RULES) == expected
+
+
+def test_the_papers_reading_takes_the_first_literal_label():
+    assert earliest_label("Not (C). The answer is (A).", PICTURES) == "C"
+    assert earliest_label("**B**, (b), (E)", PICTURES) is None
+    assert earliest_label("<think>(A)</think> (B)", PICTURES) == "B"
+
+
+@given(st.text(), st.sampled_from("ABCD"))
+def test_a_closing_verdict_wins_over_anything_before_it(text, label):
+    assert read_choice(f"{text}</think>{text.replace('<', '')}\n\nFinal answer: ({label})", PICTURES) == label
+
+
+@given(st.lists(st.sampled_from([*FORMS, "A", "1", "(", ")", "\n", " ", "«", "»", "or", "is"])).map("".join))
+def test_the_result_is_always_an_offered_label_or_none(text):
+    assert read_choice(text, RULES) in (*RULES, None)
+
+
+def test_released_replies_that_name_one_label_and_lead_with_it_are_read_so(shared):
+    path = shared / "data/KiVA/model_data/KiVA/llava_single_image"
+    replies = [
+        row["Full#3"]
+        for file in sorted(path.rglob("*.csv"))
+        for row in csv.DictReader(file.read_text().splitlines(keepends=True))
+    ]
+    plain = [reply for reply in replies if reply[:1] == "(" and sum(f"({x})" in reply for x in PICTURES) == 1]
+    assert len(plain) > 500
+    assert [read_choice(reply, PICTURES) for reply in plain] == [reply[1] for reply in plain]

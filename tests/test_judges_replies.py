@@ -1,0 +1,219 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlm_judges.choices import read_choice
+from vlm_judges.claims import MAX_CLAIMS, Claim, read_claims, reference_parts, sentences
+from vlm_judges.reasoning import visible
+from vlm_judges.verdicts import Verdict, read_verdict, read_verdict_as_paper
+
+TWO = [Claim("cat", "on", "mat"), Claim("mat", "is", "red")]
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [
+        ("<think>hm</think>\n\nyes", "yes"),
+        ("hm</think>yes", "yes"),
+        ("<THINKING>hm", ""),
+        ("yes <think>hm", "yes"),
+        ("<think>a</think>one<think>b</think>two", "one\ntwo"),
+        ("[THINK]hm[/THINK]yes", "yes"),
+        ("<|channel|>analysis<|message|>hm<|end|><|channel|>final<|message|>yes", "yes"),
+        ("I think 1 < 2", "I think 1 < 2"),
+    ],
+)
+def test_reasoning_is_hidden(reply, said):
+    assert visible(reply) == said
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        '("cat", "on", "mat") \n("mat", "is", "red")\n<Done>',
+        '\ufeff("cat","on","mat")\r\n("mat","is","red")\r\n',
+        '("cat", "on", "mat"), ("mat", "is", "red")',
+        "('cat', 'on', 'mat')\n(\"mat\", 'is', \"red\")",
+        "(\u201ccat\u201d, \u201con\u201d, \u201cmat\u201d)\n(\u2018mat\u2019, \u2018is\u2019, \u2018red\u2019)",
+        "(cat, on, mat)\n(mat,is,red)",
+        "Triplets: (cat, on, mat), (mat, is, red)",
+        '(cat, on, mat) ("mat", "is", "red")',
+        '("cat", on, "mat")\n(mat, "is", red)',
+        '"cat", "on", "mat"\n"mat", "is", "red"',
+        'Here they are (all, I think, true):\n1. ("cat", "on", "mat")\n2) **(mat, is, red)**',
+        '- (**"cat"**, "on", "mat")\n- `("mat", "is", "red")`',
+        '### KG:\n```\n("cat", "on", "mat")\n("mat", "is", "red")\n```',
+        '[["cat", "on", "mat"], ["mat", "is", "red"]]',
+        '["cat", "on", "mat"]\n["mat", "is", "red"]',
+        '[("cat", "on", "mat"), ("mat", "is", "red")]',
+        "Sure:\n" + json.dumps(TWO, indent=2),
+        "```json\n" + json.dumps({"triplets": [claim._asdict() for claim in TWO]}, indent=2) + "\n```",
+        "| Head | Link | Tail |\n|---|---|---|\n| cat | on | mat |\n| mat | is | red |",
+        '("cat", "on", "mat")\n("mat", "is", "red")\n("cat", "on", "mat")',
+        '("subject", "relation", "object")\n("cat", "on", "mat")\n("mat", "is", "red")',
+        '("cat", "on", "mat")\n("cat", "sleeps")\n("a", "b", "c", "d")\n("mat", "is", "red")\n("mat", "is", "fl',
+        '("cat", "on", "mat")\n("mat", "is", "red")\n<Done>\n("dog", "in", "car")',
+        '("cat", "on", "mat")\n("mat", "is", "red")\n\n### Input:\nA dog.\n### KG:\n("dog", "in", "car")',
+        '<think>("dog", "in", "car")</think>("cat", "on", "mat")\n("mat", "is", "red")',
+    ],
+)
+def test_claims_in_every_layout(reply):
+    assert read_claims(reply) == TWO
+
+
+@pytest.mark.parametrize(
+    ("reply", "claim"),
+    [
+        ('("sign", "says", "the word "STOP"")', ("sign", "says", 'the word "STOP"')),
+        (r'("sign", "says", "\"STOP\"")', ("sign", "says", '"STOP"')),
+        ('("sign", "says", "\'stop\', \'go\'")', ("sign", "says", "'stop', 'go'")),
+        ('("the sign ("stop") here", "is", "red")', ('the sign ("stop") here', "is", "red")),
+        ('("man\'s hat (felt)", "made by", "Hats, Inc.")', ("man's hat (felt)", "made by", "Hats, Inc.")),
+        ("('man's hat', 'is', 'the boys'')", ("man's hat", "is", "the boys'")),
+        ('("dogs", "number", 2)', ("dogs", "number", "2")),
+        ("(hat (felt, old), on, man)", ("hat (felt, old)", "on", "man")),
+        ('("a", "b", "__import__(\'os\').abort()")', ("a", "b", "__import__('os').abort()")),
+    ],
+)
+def test_parts_keep_their_punctuation(reply, claim):
+    assert read_claims(reply) == [claim]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("NONE", "**None.**", "NONE\n\nIt only greets.", "<Done>", "### KG:\n<Done>", "[]", "```json\n[]\n```"),
+        *("(No triples, as the text is empty.)\n<Done>", "The text does not contain any factual information."),
+    ],
+)
+def test_a_reply_that_says_there_are_no_claims(reply):
+    assert read_claims(reply) == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("", " \n", "Sorry, I can't help with that.", "I refuse.\n<Done>", "<think>NONE", "None of your business."),
+        *("I cannot provide that information.", "Sorry, I can give no triplets for that."),
+        *('("cat", "on"', '("cat", "", "mat")', '("cat", "sleeps")\nNo other facts.', "A cat (small, grey, old) sits."),
+        '("subject", "relation", "object")',
+    ],
+)
+def test_an_unreadable_extraction_is_not_an_empty_one(reply):
+    assert read_claims(reply) is None
+
+
+def test_too_many_claims_are_refused():
+    lines = [f'("cat", "number", "{number}")' for number in range(MAX_CLAIMS + 1)]
+    assert len(read_claims("\n".join(lines[:-1]))) == MAX_CLAIMS
+    assert read_claims("\n".join(lines)) is None
+
+
+PART = st.text("abé猫 ,.'():-1", min_size=1).map(str.strip).filter(bool)
+
+
+@given(st.lists(st.builds(Claim, PART, PART, PART), min_size=1, unique=True), st.sampled_from(["\n", " ", ",\r\n"]))
+def test_written_claims_read_back(claims, separator):
+    assert read_claims(separator.join('("{}", "{}", "{}")'.format(*claim) for claim in claims)) == claims
+    assert read_claims(json.dumps(claims)) == claims
+
+
+def test_sentences():
+    assert sentences("A cat sits. It is 2.5 kg. Is it?") == ["A cat sits.", "It is 2.5 kg.", "Is it?."]
+    assert sentences("<think>Hm. </think>A cat sits. . ") == ["A cat sits."]
+    assert sentences("") == sentences("\u200b") == []
+
+
+def test_reference_parts():
+    assert reference_parts("(cat, on, mat)") == ("cat", "on", "mat")
+    assert reference_parts("(bus, is,stopped)") == ("bus", "is,stopped")
+
+
+YES, UNREAD = ("supported", None), (None, None)
+NO, FIRST, SECOND, RELATION = (("hallucinated", part) for part in (None, "object1", "object2", "relation"))
+
+
+@pytest.mark.parametrize(
+    ("reply", "ours", "papers"),
+    [
+        ("My answer is 'yes'.", YES, YES),
+        ('MY ANSWER IS "YES"', YES, YES),
+        ("My answer is **yes**.", YES, UNREAD),
+        ("Yes, the reference says so.", YES, UNREAD),
+        ("My answer is 'no'. The error is related to 'object1'.", FIRST, FIRST),
+        ("My answer is 'no' The error is related to 'object2'", SECOND, SECOND),
+        ("My answer is 'no' considering the list.", NO, RELATION),
+        ("My answer is 'no'.\nThe error is related to 'relation'.", RELATION, RELATION),
+        ("My answer is 'no'. The error is related to \"object2\".", SECOND, RELATION),
+        ("My answer is \u2018no\u2019. The error is related to the **Object 1**.", FIRST, UNREAD),
+        ("My answer is 'no'. The error is related to 'object1' and 'object2'.", FIRST, FIRST),
+        ("My answer is 'no'. The error is related to 'object1'/'object2'.", FIRST, FIRST),
+        ('{"answer": "no", "error_part": "relation"}', RELATION, UNREAD),
+        ("My answer is 'no'.", NO, RELATION),
+        ("No.", NO, UNREAD),
+        ("My answer is 'yes'. The error is related to 'object1'.", YES, YES),
+        (
+            "My answer is 'yes'. Wait. My answer is 'no'. The error is related to 'object2'.",
+            SECOND,
+            (YES[0], "object2"),
+        ),
+        ("My answer is 'no'. On reflection, I change my answer to yes.", YES, RELATION),
+        ("My answer is 'yes'. If my answer is 'no', I name a part.", YES, (YES[0], "relation")),
+        ("My answer is 'no'. The error is related to 'object1'/'object2'/'relation'.", NO, FIRST),
+        ("My answer is 'yes'/'no'.", UNREAD, YES),
+        ("Reply \"My answer is 'yes'\" or \"My answer is 'no'\".", UNREAD, (YES[0], "relation")),
+        ("My answer is 'yes'.\nMy answer is 'no'.", UNREAD, (YES[0], "relation")),
+        ("<think>My answer is 'yes'.", UNREAD, YES),
+        ("No reference mentions a cat, so it is hard to say.", UNREAD, UNREAD),
+        ("My answer is not certain.", UNREAD, UNREAD),
+        ("", UNREAD, UNREAD),
+    ],
+)
+def test_verdicts(reply, ours, papers):
+    assert read_verdict(reply) == Verdict(*ours)
+    assert read_verdict_as_paper(reply) == Verdict(*papers)
+
+
+PIECES = [
+    "My answer is ",
+    "'yes'",
+    "'no'",
+    "The error is related to ",
+    "'object2'",
+    "(",
+    ")",
+    '"',
+    ", ",
+    "\n",
+    "[",
+    "]",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join))
+def test_any_text_gives_well_formed_results(text):
+    verdict = read_verdict(text)
+    assert verdict.error_part is None or verdict.verdict == "hallucinated"
+    assert all(all(claim) for claim in read_claims(text) or [])
+    assert all(sentence.endswith(".") for sentence in sentences(text))
+
+
+@pytest.mark.parametrize("piece", [" ", "\n", "(", '("', "[", '", "', "(a,", "|", "(A) is ", "answer is ", "no ", "1"])
+def test_runaway_replies_are_read_without_backtracking(piece):
+    """A quadratic pattern would need minutes for each of these, and so hang the suite."""
+    text = "x" + piece * (200_000 // len(piece)) + "x"
+    assert read_claims(text) is None
+    assert read_verdict(text) == Verdict(None)
+    assert read_choice(text, {"B": "", "C": "No change"}) is None
+
+
+def test_the_readers_import_nothing_heavy():
+    code = (
+        "import sys, vlm_judges.choices, vlm_judges.local; vlm_judges.local.require_local();"
+        "assert not {'numpy', 'torch', 'transformers'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
