@@ -59,7 +59,7 @@ def generate(
         staging, pending, values = Path(name), deque[Future[None]](), {recipe: list[list[str]]() for recipe in recipes}
         for recipe in values:
             for index, trial in zip(indices, _trials(recipe, indices, files, seed, trials > 0, notify), strict=False):
-                pending.append(pool.submit(_save, trial, _picture_paths(staging, recipe, index)))
+                pending.append(pool.submit(_save, trial, staging, recipe, index))
                 values[recipe].append(trial.tracker())
                 if len(pending) > 2 * _WORKERS:
                     pending.popleft().result()
@@ -106,29 +106,30 @@ def _trials(
 
 def _refuse_existing(output: Path, recipe: Recipe, indices: range) -> None:
     tracker = _tracker_path(output, recipe)
-    tracked = layout.read_tracker(tracker) if tracker.exists() else {}
-    for index in indices:
-        taken = [tracker] if index in tracked else [*filter(os.path.lexists, _picture_paths(output, recipe, index))]
-        if taken:
-            raise TransformError(
-                f"Trial {index} is already there ({taken[0]}). Name another --output_directory, "
-                f"or add to this one with --next_index {max([index, *tracked]) + 1}."
-            )
+    taken = dict.fromkeys(layout.read_tracker(tracker) if tracker.exists() else (), tracker)
+    for path in _picture_folder(output, recipe).glob(f"{recipe.subdomain}_*"):
+        if match := layout.PICTURE.fullmatch(path.name):
+            taken[int(match[2])] = path
+    if clashes := [index for index in indices if index in taken]:
+        raise TransformError(
+            f"Trial {clashes[0]} is already there ({taken[clashes[0]]}). Name another --output_directory, "
+            f"or add to this one with --next_index {max(taken) + 1}."
+        )
 
 
 def _tracker_path(output: Path, recipe: Recipe) -> Path:
     return layout.tracker_path(output / layout.PARENT / layout.FOLDERS[recipe.level], recipe.subdomain)
 
 
-def _picture_paths(output: Path, recipe: Recipe, index: int) -> list[Path]:
-    folder = output / layout.PARENT / layout.FOLDERS[recipe.level] / recipe.domain
-    return [folder / layout.picture_name(recipe.level, recipe.subdomain, index, role) for role in layout.ROLES]
+def _picture_folder(output: Path, recipe: Recipe) -> Path:
+    return output / layout.PARENT / layout.FOLDERS[recipe.level] / recipe.domain
 
 
-def _save(trial: Trial, paths: list[Path]) -> None:
-    paths[0].parent.mkdir(parents=True, exist_ok=True)
-    for picture, path in zip(trial.pictures(), paths, strict=False):
-        path.write_bytes(_png(picture))
+def _save(trial: Trial, output: Path, recipe: Recipe, index: int) -> None:
+    folder = _picture_folder(output, recipe)
+    folder.mkdir(parents=True, exist_ok=True)
+    for picture, role in zip(trial.pictures(), layout.ROLES, strict=False):
+        (folder / layout.picture_name(recipe.level, recipe.subdomain, index, role)).write_bytes(_png(picture))
 
 
 def _png(image: Image.Image) -> bytes:

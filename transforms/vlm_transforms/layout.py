@@ -20,7 +20,7 @@ MAX_TRACKER_BYTES = 20_000_000
 ROLES = ("train_input", "train_output", "test_input", "test_mc_0_input", "test_mc_1_input", "test_mc_2_input")
 KEYS = ("train_input", "train_output", "test_input", "mc", "mc_2")
 
-_PICTURE = re.compile(r"([^.].*?)_(\d{1,9})_(train|test)(?:_0)?_(input|output|mc_[012]_input)\.(?i:png)")
+PICTURE = re.compile(r"([^.].*?)_(\d{1,9})_(train|test)(?:_0)?_(input|output|mc_[012]_input)\.(?i:png)")
 _LINE = re.compile(r"(trial|train_input|train_output|test_input|mc|mc_2)\s*[:=\t]\s*(.*)", re.IGNORECASE)
 _INVERSE = str.maketrans("+-xd", "-+dx")
 
@@ -131,7 +131,7 @@ def _read_domain(folder: Path, root: Path, level: str) -> list[TrialFiles]:
     pictures: dict[str, dict[int, dict[str, Path]]] = defaultdict(lambda: defaultdict(dict))
     with os.scandir(_inside(folder, root)) as listing:
         for file in listing:
-            if match := _PICTURE.fullmatch(file.name):
+            if match := PICTURE.fullmatch(file.name):
                 path = folder / file.name
                 roles = pictures[match[1]][int(match[2])]
                 if roles.setdefault(f"{match[3]}_{match[4]}", path) is not path:
@@ -153,7 +153,7 @@ def _read_domain(folder: Path, root: Path, level: str) -> list[TrialFiles]:
                 name = picture_name(level, subdomain, index, missing[0])
                 raise TransformError(f"{folder / name} is missing. Restore it, or remove that trial's other pictures.")
             try:
-                distractor = _distractor(changes, entry["test_input"], entry["mc"])
+                distractor = _distractor(changes, entry["train_output"], entry["test_input"], entry["mc"])
             except (TransformError, ValueError, OverflowError) as error:
                 raise TransformError(f"{tracker} is wrong for trial {index}: {error}") from None
             before, after, test, correct, *wrong = (roles[role] for role in needed)
@@ -172,12 +172,14 @@ def _changes(subdomain: str, folder: Path) -> tuple[Change, ...]:
 
 
 @lru_cache(maxsize=1024)
-def _distractor(changes: tuple[Change, ...], test_input: str, mc: str) -> tuple[Change, ...]:
-    starts, values = test_input.split(","), mc.split(",")
-    if not len(changes) == len(starts) == len(values):
-        raise TransformError("test_input and mc need one value for each domain, with commas between.")
+def _distractor(changes: tuple[Change, ...], train_output: str, test_input: str, mc: str) -> tuple[Change, ...]:
+    lines = [line.split(",") for line in (train_output, test_input, mc)]
+    if any(len(values) != len(changes) for values in lines):
+        raise TransformError("each line needs one value for each domain, with commas between.")
     others = []
-    for change, start, value in zip(changes, starts, values, strict=True):
+    for change, result, start, value in zip(changes, *lines, strict=True):
+        if change.domain not in ("Counting", "2DRotation") and parse_change(change.domain, result) != change:
+            raise TransformError(f"its train_output is {result}, not {change.parameter}. Restore the right tracker.")
         if change.domain != "Counting":
             others.append(parse_change(change.domain, value))
         elif change.apply(Look(count=int(float(start)))).count == float(value):

@@ -10,8 +10,12 @@ from PIL import Image, ImageChops, ImageDraw
 from vlm_transforms.changes import Look
 
 _TINTS = {"Red": (255, 0, 0), "Green": (0, 128, 0), "Blue": (0, 0, 255), "Yellow": (255, 255, 0)}
+_TINT_TABLES = {
+    name: [(value + tint) // 2 for tint in tints for value in range(256)] + [*range(256)]
+    for name, tints in _TINTS.items()
+}
 _FLIPS = {"X": Image.Transpose.FLIP_TOP_BOTTOM, "Y": Image.Transpose.FLIP_LEFT_RIGHT}
-_GRID = 4
+GRID = 4
 _LANCZOS_REACH = 3
 
 
@@ -39,7 +43,7 @@ def _single(image: Image.Image, look: Look) -> Image.Image:
     if look.angle:
         image = image.rotate(-look.angle)
     if look.count:
-        cell = image.width // _GRID
+        cell = image.width // GRID
         image = _shrunk(image, cell, cell, (cell, cell))
     return image
 
@@ -54,7 +58,7 @@ def _tint(image: Image.Image, colour: str) -> Image.Image:
         grey = Image.fromarray((pixels[..., 0] * 0.299 + pixels[..., 1] * 0.587 + pixels[..., 2] * 0.114).astype("u1"))
         tinted = Image.merge("RGBA", (grey, grey, grey, alpha))
     else:
-        tinted = image.point([(value + tint) // 2 for tint in _TINTS[colour] for value in range(256)] + [*range(256)])
+        tinted = image.point(_TINT_TABLES[colour])
     return Image.composite(tinted, image, alpha.point([0] + [255] * 255, "1"))
 
 
@@ -68,9 +72,11 @@ def _shrunk(image: Image.Image, width: int, height: int, size: tuple[int, int]) 
     left, top, right, bottom = image.getbbox() or (0, 0, *image.size)
     left, right = max(0, int(left * across) - _LANCZOS_REACH), min(width, int(right * across) + _LANCZOS_REACH + 1)
     top, bottom = max(0, int(top * down) - _LANCZOS_REACH), min(height, int(bottom * down) + _LANCZOS_REACH + 1)
-    box = (left / across, top / down, min(right / across, image.width), min(bottom / down, image.height))
+    x, y = int(left / across), int(top / down)
+    box = (left / across - x, top / down - y, right / across - x, bottom / down - y)
+    part = image.crop((x, y, x + math.ceil(box[2]), y + math.ceil(box[3])))
+    part = part.resize((right - left, bottom - top), Image.Resampling.LANCZOS, box)
     canvas = Image.new("RGBA", size)
-    part = image.resize((right - left, bottom - top), Image.Resampling.LANCZOS, box)
     canvas.paste(part, ((size[0] - width) // 2 + left, (size[1] - height) // 2 + top))
     return canvas
 
@@ -78,7 +84,7 @@ def _shrunk(image: Image.Image, width: int, height: int, size: tuple[int, int]) 
 def _repeat(cell: Image.Image, count: int, size: tuple[int, int]) -> Image.Image:
     canvas = Image.new("RGBA", size)
     for position in range(count):
-        canvas.paste(cell, (position % _GRID * cell.width, position // _GRID * cell.height))
+        canvas.paste(cell, (position % GRID * cell.width, position // GRID * cell.height))
     return canvas
 
 

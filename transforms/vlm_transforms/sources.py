@@ -13,16 +13,18 @@ from vlm_transforms.changes import Look
 from vlm_transforms.drawing import Drawing, kinds
 from vlm_transforms.errors import TransformError
 from vlm_transforms.images import on_white, open_image
-from vlm_transforms.rendering import render
+from vlm_transforms.rendering import GRID, render
 
 MAX_SIDE = 512
 MIN_SIDE = 16
 DRAWN_SIDE = 300
 
-# Two looks differ when this share of the pixels that either covers is this many levels apart in some channel.
-_SHARE, _LEVELS = 0.15, 40
+# Two looks differ when, of the pixels that either covers, a few are far apart in some channel or many are a little.
+_SHARE_AT_LEVELS = {90: 0.06, 40: 0.4}
 _SKETCH_SIDE = 48
-_IS_INK = [255] * 240 + [0] * 16
+_SMALLEST = 0.025  # Of the picture's side: five pixels in a composite.
+_PALE = ("orange", "yellow", "pink")
+_PAPER = 240  # Anything lighter is lost on white.
 
 Notify = Callable[[str], None]
 
@@ -32,30 +34,28 @@ class Source:
 
     def __init__(self, name: str, image: Image.Image) -> None:
         self.name = name
-        self.opaque = image.getchannel("A").getextrema()[0] == 255
+        self._opaque = image.getchannel("A").getextrema()[0] == 255
         self.image = _square(image)
-        self._sketch = _sketch(self.image, name)
+        self.sketch, self._extent = _sketch(self.image, name)
         self._views: dict[Look, Image.Image] = {}
 
     def flaw(self, pairs: Iterable[tuple[Look, Look]]) -> str | None:
         """Why this object cannot show each pair of looks as two different pictures, or None if it can."""
         for one, other in pairs:
-            if one.colour and self.opaque:
+            if one.colour and self._opaque:
                 return "it has no transparent background, so the whole picture would change colour"
-            # Every object is large enough to be counted and to show a change of size.
-            if (one.count, one.width * one.height) == (other.count, other.width * other.height):
-                first, second = self._view(one), self._view(other)
-                apart = reduce(ImageChops.lighter, ImageChops.difference(first, second).split())
-                covered = ImageChops.darker(first, second).convert("L").point(_IS_INK).histogram()[255]
-                if sum(apart.histogram()[_LEVELS:]) <= _SHARE * covered:
-                    return "two of its pictures would look the same"
+            if any(self._extent * look.width / (GRID if look.count else 1) < _SMALLEST for look in (one, other)):
+                return "it would be too small to see"
+            same_amount = (one.count, one.width * one.height) == (other.count, other.width * other.height)
+            if same_amount and _alike(self._view(one), self._view(other)):
+                return "two of its pictures would look the same"
         return None
 
     def _view(self, look: Look) -> Image.Image:
         scale = max(look.width, look.height)
         look = replace(look, count=None, width=look.width / scale, height=look.height / scale)
         if look not in self._views:
-            self._views[look] = on_white(render(self._sketch, [look])[0])
+            self._views[look] = on_white(render(self.sketch, [look])[0])
         return self._views[look]
 
 
@@ -82,15 +82,22 @@ def from_files(paths: Iterable[Path], notify: Notify) -> Iterator[Source]:
 
 
 def drawn(rng: Random, *, grey: bool) -> Iterator[Source]:
-    """Each built-in object once. A tint is half the object's own colour, so it is purest on grey."""
+    """Each built-in object once. A tint is half the object's own colour, so it is purest on pale grey."""
     for kind in rng.sample(kinds(), len(kinds())):
-        image = Drawing.random(kind, rng).draw(DRAWN_SIDE)
+        drawing = Drawing.random(kind, rng)
+        image = (replace(drawing, colour=rng.choice(_PALE)) if grey else drawing).draw(DRAWN_SIDE)
         yield Source(f"a drawn {kind}", image.convert("LA").convert("RGBA") if grey else image)
 
 
 @lru_cache(maxsize=128)
 def _load(path: Path, _modified: int) -> Source:
     return Source(str(path), open_image(path))
+
+
+def _alike(one: Image.Image, other: Image.Image) -> bool:
+    apart = reduce(ImageChops.lighter, ImageChops.difference(one, other).split()).histogram()
+    covered = sum(ImageChops.darker(one, other).convert("L").histogram()[:_PAPER])
+    return all(sum(apart[levels:]) <= share * covered for levels, share in _SHARE_AT_LEVELS.items())
 
 
 def _square(image: Image.Image) -> Image.Image:
@@ -108,12 +115,14 @@ def _square(image: Image.Image) -> Image.Image:
     return image
 
 
-def _sketch(image: Image.Image, name: str) -> Image.Image:
-    """The object small and centred, so that a symmetric one is not taken to have changed because it moved."""
-    left, top, right, bottom = on_white(image).convert("L").point(_IS_INK).getbbox() or (0, 0, 0, 0)
+def _sketch(image: Image.Image, name: str) -> tuple[Image.Image, float]:
+    """The object centred, so that a symmetric one cannot seem changed by moving, and its share of the side."""
+    side, image = image.width, image.crop(image.getbbox())
+    ink = on_white(image).convert("L").point([255] * _PAPER + [0] * (256 - _PAPER))
+    left, top, right, bottom = ink.getbbox() or (0, 0, 0, 0)
     width, height = right - left, bottom - top
-    if max(width, height) < max(MIN_SIDE, image.width / 8) or min(width, height) < image.width / 50:
+    if max(width, height) < MIN_SIDE:
         raise TransformError(f"{name} is blank on white, or its object is too small to see. Crop or replace it.")
     x, y = (math.ceil((math.hypot(width, height) - length) / 2) + 1 for length in (width, height))
     centred = image.crop((left - x, top - y, right + x, bottom + y))
-    return centred.resize((_SKETCH_SIDE, _SKETCH_SIDE), Image.Resampling.BOX)
+    return centred.resize((_SKETCH_SIDE, _SKETCH_SIDE), Image.Resampling.BOX), max(width, height) / side

@@ -81,7 +81,9 @@ def design(recipe: Recipe, index: int, seed: int, objects: Iterator[Source] | No
 
     chosen: list[Source] = []
     for source in objects or drawn(rng, grey=starts[0].colour is not None):
-        if chosen and source.name == chosen[0].name:
+        if chosen and source.sketch == chosen[0].sketch:
+            if source.name != chosen[0].name:
+                notify(f"Skipped {source.name}: it is a copy of {chosen[0].name}.")
             continue
         start = starts[len(chosen)]
         looks = [_after(start, option) for option in (changes, *distractors, ())]
