@@ -121,6 +121,31 @@ CREATE TABLE record.trihe_prefixes (
     run_id VARCHAR, item VARCHAR, judge_id VARCHAR, n_words INTEGER, n_claims INTEGER, recorded_at TIMESTAMP
 );
 
+-- One row per trial, repetition and stage. Imported rows have no call, options or expected label.
+CREATE TABLE record.kiva_answers (
+    run_id VARCHAR,
+    item VARCHAR,      -- <subdomain>/<trial>
+    domain VARCHAR,
+    subdomain VARCHAR,
+    trial INTEGER,
+    repetition INTEGER,
+    stage VARCHAR,     -- cross, within or extrapolation
+    options MAP(VARCHAR, VARCHAR),       -- label to wording; a picture is given by its kind
+    option_kinds MAP(VARCHAR, VARCHAR),  -- label to target, distractor, unchanged or none
+    expected VARCHAR,
+    chosen VARCHAR,
+    outcome VARCHAR,   -- correct, wrong, unparsed, skipped or failed
+    paper_chosen VARCHAR,
+    paper_outcome VARCHAR,
+    chosen_kind VARCHAR,
+    chosen_name VARCHAR,                 -- the chosen wording; for a picture, its parameter or the tracker's `mc`
+    reply VARCHAR,
+    call_id VARCHAR,
+    -- train_input, train_output, test_input and mc as in the tracker; `distractor` is stage 2's wrong parameter
+    tracker MAP(VARCHAR, VARCHAR),
+    recorded_at TIMESTAMP
+);
+
 -- Scores of a user's own benchmark.
 CREATE TABLE record.scores (
     run_id VARCHAR, item VARCHAR, metric VARCHAR, value DOUBLE, cluster VARCHAR, recorded_at TIMESTAMP

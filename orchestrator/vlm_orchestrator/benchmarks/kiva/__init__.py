@@ -1,0 +1,1 @@
+"""KiVA: visual analogies, from naming a change to applying it."""

@@ -1,0 +1,154 @@
+"""KiVA (Yiu et al., arXiv 2407.17773).
+
+A trial shows one object before and after a change. In one conversation the model says what changed (cross), how it
+changed (within), and which of three pictures shows the same change on another object (extrapolation).
+"""
+
+import asyncio
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from random import Random
+from typing import NamedTuple
+
+from vlm_orchestrator.benchmarks.base import Benchmark
+from vlm_orchestrator.benchmarks.kiva.conversation import Conversation, Protocol
+from vlm_orchestrator.benchmarks.kiva.paper_prompts import paper_prompts
+from vlm_orchestrator.benchmarks.kiva.puzzles import Dealer, Puzzle, parameters
+from vlm_orchestrator.benchmarks.kiva.selection import lessons_and_scored, spread
+from vlm_orchestrator.benchmarks.kiva.variants import Variant, choose_protocol
+from vlm_orchestrator.engine.task import Task
+from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.files import hash_images
+from vlm_orchestrator.hashing import digest
+from vlm_orchestrator.messages import CallFailed, Mark, Message
+from vlm_orchestrator.options import Options
+from vlm_orchestrator.prompts import Prompts, load_prompts
+from vlm_orchestrator.releases import data_folder
+from vlm_store.store import Row
+from vlm_transforms.layout import TrialFiles, read_trials
+
+REPEATS = 3
+_FAILED = {"outcome": "failed", "paper_outcome": "failed"}
+
+
+class Trial(NamedTuple):
+    id: str
+    files: TrialFiles
+
+
+class Kiva(Benchmark[Trial]):
+    def __init__(self, name: str, options: Options, model: str) -> None:
+        variant, setting, style = choose_protocol(name, options, model)
+        self.name, self.stages, self._repeats = name, variant.stages, options.repeats or REPEATS
+        self.options = replace(options, setting=setting, variant=variant.name)
+        data = options.data or data_folder(name)
+        level = read_trials(data, name)
+        trials = read_trials(data, name, options.concept) if options.concept else level
+        self._examples, trials = lessons_and_scored(trials) if variant.name == "in-context" else ([], trials)
+        self.items = [Trial(f"{trial.subdomain}/{trial.index}", trial) for trial in spread(trials, options.limit)]
+
+        builtin = Path(__file__).with_name("prompts.toml")
+        prompts = load_prompts("kiva", builtin, options.prompts, lambda: paper_prompts(data, name, style, variant.name))
+        self.prompts = _in_use(prompts, variant, style, level)
+        self._protocol = Protocol(variant, style, self.prompts, _reply_cap(variant, setting))
+        self._dealer = Dealer(self.prompts, options.seed, setting, no_change=variant.name == "no-change")
+        for changes, distractor in {(trial.changes, trial.distractor) for trial in trials}:
+            if (wording := self._dealer.describe(changes)) == self._dealer.describe(distractor):
+                raise UsageError(f"Two options of one question would both read {wording!r}. Mend --prompts.")
+        self.settings = {
+            "data": _data_hash(level),
+            "prompts": dict(self.prompts.templates),
+            "setting": setting,
+            "variant": variant.name,
+            "style": style,
+            "repeats": self._repeats,
+            "concepts": sorted({trial.domain for trial in trials}),
+            "reply_cap": self._protocol.reply_cap,
+        }
+        # Bounded, so that a queue of trials to stitch cannot hold up the engine's own use of threads.
+        self._stitching = asyncio.Semaphore(min(4, os.cpu_count() or 1))
+        self._lessons: dict[str, Sequence[Message] | CallFailed] = {}
+        self._teaching: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def evaluate(self, item: Trial, task: Task) -> None:
+        trial, right_kind = item.files, self._protocol.variant.right_kind
+        puzzles = await self._deal(trial, self._repeats, task.random())
+        played = await task.gather(*(self._play(trial, task, *numbered) for numbered in enumerate(puzzles)))
+        for repetition, (puzzle, answers) in enumerate(zip(puzzles, played, strict=True)):
+            for stage in self.stages:
+                kinds = {label: option.kind for label, option in puzzle.questions[stage].items()}
+                wordings = {label: option.name for label, option in puzzle.questions[stage].items()}
+                task.record(
+                    "kiva_answers",
+                    **answers.get(stage, _FAILED),
+                    domain=trial.domain,
+                    subdomain=trial.subdomain,
+                    trial=trial.index,
+                    repetition=repetition,
+                    stage=stage,
+                    options=kinds if stage == "extrapolation" else wordings,
+                    option_kinds=kinds,
+                    expected=puzzle.label(stage, right_kind),
+                    tracker=trial.tracker | {"distractor": parameters(trial.distractor)},
+                )
+
+    def describe(self) -> dict[str, str]:
+        n_subdomains = len({item.files.subdomain for item in self.items})
+        style = ", in MANTIS's form" if self._protocol.style == "mantis" else ""
+        return {
+            "Items": f"{len(self.items):,} trials in {n_subdomains} subdomains, {self._repeats} repetitions each",
+            "Protocol": f"{self.options.variant}, {self.options.setting}-image{style}",
+        }
+
+    async def _play(self, trial: TrialFiles, task: Task, repetition: int, puzzle: Puzzle) -> dict[str, Row]:
+        conversation = Conversation(self._protocol, task, repetition)
+        try:
+            if self._examples:
+                conversation.messages = list(await self._lesson(trial.domain, task))
+            await conversation.play(puzzle)
+        except CallFailed as failure:
+            task.fail(failure)
+        return conversation.answers
+
+    async def _lesson(self, domain: str, task: Task) -> Sequence[Message]:
+        """The worked examples that precede each of a domain's trials. The first trial to need them asks."""
+        async with self._teaching[domain]:
+            if domain not in self._lessons:
+                conversation = Conversation(self._protocol, task, 0)
+                try:
+                    for example in (example for example in self._examples if example.domain == domain):
+                        rng = Random(f"{self.options.seed}/lesson/{example.subdomain}/{example.index}")
+                        (puzzle,) = await self._deal(example, 1, rng)
+                        await conversation.play(puzzle, is_lesson=True)
+                    await conversation.say("lesson", [self.prompts.text("lesson_end"), Mark.SHARED])
+                    self._lessons[domain] = conversation.messages
+                except CallFailed as failure:
+                    self._lessons[domain] = failure
+        if isinstance(lesson := self._lessons[domain], CallFailed):
+            raise CallFailed(*lesson.args)
+        return lesson
+
+    async def _deal(self, trial: TrialFiles, repeats: int, rng: Random) -> list[Puzzle]:
+        async with self._stitching:
+            return await asyncio.to_thread(self._dealer.deal, trial, repeats, rng)
+
+
+def _in_use(prompts: Prompts, variant: Variant, style: str, trials: Sequence[TrialFiles]) -> Prompts:
+    """Without the other styles' and variants' prompts, so that rewording those does not start a new run."""
+    changes = {change.subdomain.lower() for trial in trials for change in (*trial.changes, *trial.distractor)}
+    families = {"system", "class", "option", style, variant.prefix, *variant.stages, *changes}
+    return Prompts(prompts.source, prompts.only(*(n for n in prompts.templates if n.partition("_")[0] in families)))
+
+
+def _reply_cap(variant: Variant, setting: str) -> int:
+    """As long as replies can be while a whole conversation fits LLaVA-1.5: 4,096 tokens, of which 576 a picture."""
+    n_replies, n_pictures = len(variant.stages) + variant.n_unscored, 1 if setting == "single" else 4
+    return min(1024, (4096 - 576 * n_pictures - 200) // n_replies - 130)
+
+
+def _data_hash(trials: Sequence[TrialFiles]) -> str:
+    pictures = (path for t in trials for path in (t.train_input, t.train_output, t.test_input, t.correct, *t.wrong))
+    return digest([[[trial.subdomain, trial.index, trial.tracker] for trial in trials], hash_images(pictures)])
