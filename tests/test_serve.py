@@ -82,7 +82,8 @@ def start():
             stack.callback(process.terminate)
             said = ""
             while until not in said:
-                assert (line := process.stderr.readline()), said
+                line = process.stderr.readline()
+                assert line, said
                 said += line
             return process, said
 
@@ -150,7 +151,7 @@ def test_a_failed_install_is_not_taken_for_a_finished_one():
     folder = Path(f"cache/environments/vllm-{PRESETS['mantis'].vllm}")
     (folder / "bin").mkdir(parents=True)
     (folder / "bin/python").symlink_to("/usr/bin/false")
-    (folder / "installed.txt").write_text(f"vllm=={PRESETS['mantis'].vllm}")
+    (folder / "installed.txt").write_text(" ".join([f"vllm=={PRESETS['mantis'].vllm}", *PRESETS["mantis"].pins]))
     assert commands.install("mantis") == folder.absolute() / "bin/python"
     with pytest.raises(UsageError, match="Could not install vllm"):
         commands.install("mantis", ["--distributed-executor-backend=ray"])
@@ -225,7 +226,7 @@ def test_wrong_default_ports_are_refused(monkeypatch, text):
 
 def test_the_mantis_template_keeps_each_image_in_place():
     template = Template(Path(PRESETS["mantis"].flags["--chat-template"]).read_text())
-    parts = [{"type": "text", "text": "A:"}, {"type": "image"}, {"type": "text", "text": "B:"}, {"type": "image"}]
+    parts = [{"type": "text", "text": "A:"}, {"type": "image"}, {"type": "text", "text": " B: "}, {"type": "image"}]
     messages = [{"role": "system", "content": "Look."}, {"role": "user", "content": parts}]
     assert template.render(messages=messages, bos_token="<s>", add_generation_prompt=True) == (
         "<s><|start_header_id|>system<|end_header_id|>\n\nLook.<|eot_id|>"

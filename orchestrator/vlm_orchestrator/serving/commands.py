@@ -43,8 +43,8 @@ def require_gpu(name: str) -> None:
 def install(name: str, extra: Sequence[str] = ()) -> Path:
     """The Python that has what the preset needs when it is given the flags `extra`."""
     if version := PRESETS[name].vllm:
-        wants_ray = any(flag.rpartition("=")[2] == "ray" for flag in extra)
-        return environment(f"vllm-{version}", [f"vllm=={version}", *(["ray[default]"] if wants_ray else [])])
+        ray = ["ray[default]"] if any(flag.rpartition("=")[2] == "ray" for flag in extra) else []
+        return environment(f"vllm-{version}", [f"vllm=={version}", *PRESETS[name].pins, *ray])
     if all(map(find_spec, TRANSFORMERS_MODULES)):
         return Path(sys.executable)
     return environment("transformers", TRANSFORMERS)

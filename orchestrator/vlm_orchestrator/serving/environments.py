@@ -21,10 +21,10 @@ def environment(name: str, requirements: Sequence[str]) -> Path:
             notice(f"Installing {' '.join(missing)} in {folder}. This happens once and can take many minutes.")
             # With no receipt, whatever an interrupted install leaves behind is cleared by the next one.
             receipt.unlink(missing_ok=True)
-            if not installed:
+            if not installed or set(installed) - set(requirements):  # a changed pin would leave its dependencies
                 _install(name, [sys.executable, "-P", "-m", "venv", "--clear", str(folder)])
-            _install(name, [str(python), "-P", "-m", "pip", "install", "--no-input", *installed, *missing])
-            receipt.write_text("\n".join([*installed, *missing]))
+            _install(name, [str(python), "-P", "-m", "pip", "install", "--no-input", *requirements])
+            receipt.write_text("\n".join(requirements))
     return python
 
 

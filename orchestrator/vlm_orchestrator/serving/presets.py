@@ -18,6 +18,7 @@ class Preset:
     slot: int  # its place among the default ports
     vllm: str | None  # the version that serves it; None for `transformers serve`
     flags: dict[str, str]
+    pins: tuple[str, ...] = ()  # requirements that this vLLM leaves too loose
     extra_body: dict[str, object] = field(default_factory=dict)  # what every request to the model needs
 
     @property
@@ -35,11 +36,13 @@ PRESETS = {
         slot=0,
         vllm="0.36.0",
         flags={"--max-model-len": "4096", "--limit-mm-per-prompt": '{"image":4}'},
+        extra_body={"add_special_tokens": True},  # the start token, which neither its template nor vLLM adds
     ),
     "mantis": Preset(
         "TIGER-Lab/Mantis-8B-siglip-llama3",
         slot=1,
         vllm="0.24.0",  # later versions dropped the architecture
+        pins=("transformers==5.5.3",),  # with 5.27, it cannot import the architecture
         flags={
             "--max-model-len": "8192",
             "--limit-mm-per-prompt": '{"image":5}',  # as many as KiVA's conversation holds by its third turn

@@ -63,7 +63,7 @@ def _started(
         notice(f"Starting {model or PRESETS[name].model}. The first start downloads its weights.")
         output = stack.enter_context(log.open("wb")) if log else None
         server = stack.enter_context(supervised([*program, *arguments(name, model, host, port, extra)], env, output))
-        if not _becomes_ready(server, url):
+        if not becomes_ready(server, url):
             raise IncompleteError(
                 f"The {name} server stopped with status {server.returncode} before it was ready. {_account(log)}"
             )
@@ -102,7 +102,7 @@ def _taken(port: int) -> UsageError:
     return UsageError(f"Port {port} is taken. Stop the server that has it, or choose another with --port.")
 
 
-def _becomes_ready(server: subprocess.Popen[bytes], url: str) -> bool:
+def becomes_ready(server: subprocess.Popen[bytes], url: str) -> bool:
     """No time limit, since the first start downloads the weights."""
     with httpx2.Client(trust_env=False) as client:
         while server.poll() is None:
