@@ -1,3 +1,4 @@
+-- CASE stands where if() would be shorter: DuckDB 2 stores if() in a form that 1.x clients cannot run.
 CREATE OR REPLACE VIEW kiva_answers AS
 SELECT * EXCLUDE (recorded_at) FROM record.kiva_answers
 QUALIFY row_number() OVER (PARTITION BY run_id, item, repetition, stage ORDER BY recorded_at DESC) = 1;
@@ -9,7 +10,7 @@ FROM record.latest_runs;
 -- One row per trial and stage. An unparsed reply is not correct under our rules, and is dropped under the paper's.
 -- Failed and skipped questions are left out under both.
 CREATE OR REPLACE MACRO kiva_trials_under(paper) AS TABLE
-SELECT *, n_correct / nullif(n_correct + n_wrong + if(paper, 0, n_unparsed), 0) AS accuracy
+SELECT *, n_correct / nullif(n_correct + n_wrong + CASE WHEN paper THEN 0 ELSE n_unparsed END, 0) AS accuracy
 FROM (
     SELECT
         run_id, item, domain, subdomain, trial, stage,
@@ -18,7 +19,7 @@ FROM (
         count(*) FILTER (result = 'unparsed') AS n_unparsed,
         count(*) FILTER (result = 'skipped') AS n_skipped,
         count(*) FILTER (result = 'failed') AS n_failed
-    FROM (SELECT *, if(paper, paper_outcome, outcome) AS result FROM main.kiva_answers)
+    FROM (SELECT *, CASE WHEN paper THEN paper_outcome ELSE outcome END AS result FROM main.kiva_answers)
     GROUP BY run_id, item, domain, subdomain, trial, stage
 );
 
@@ -30,16 +31,18 @@ CREATE OR REPLACE VIEW kiva_trials AS FROM kiva_trials_under(false);
 CREATE OR REPLACE MACRO kiva_scores_under(paper, grain) AS TABLE
 WITH means AS (
     SELECT
-        run_id, if(grain = 'level', NULL, domain) AS domain, if(grain = 'subdomain', subdomain, NULL) AS subdomain,
-        stage, avg(accuracy) AS accuracy, stddev_samp(accuracy) / sqrt(count(accuracy)) AS se,
+        run_id, CASE WHEN grain <> 'level' THEN domain END AS domain,
+        CASE WHEN grain = 'subdomain' THEN subdomain END AS subdomain, stage,
+        avg(accuracy) AS accuracy, stddev_samp(accuracy) / sqrt(count(accuracy)) AS se,
         count(accuracy) AS n_trials, sum(n_correct)::BIGINT AS n_correct, sum(n_wrong)::BIGINT AS n_wrong,
         sum(n_unparsed)::BIGINT AS n_unparsed, sum(n_skipped)::BIGINT AS n_skipped, sum(n_failed)::BIGINT AS n_failed
     FROM kiva_trials_under(paper) GROUP BY 1, 2, 3, 4
 )
 SELECT
     run_id, label, bench, model, setting, variant, domain, subdomain, stage, accuracy, se,
-    1 / (if(stage = 'within', 2, 3) + if(variant = 'no-change' AND stage <> 'extrapolation', 1, 0)) AS chance,
-    1 / if(stage = 'cross', 5, 4) AS chance_all_labels,
+    CASE WHEN stage = 'cross' AND variant = 'no-change' THEN 1 / 4
+         WHEN stage = 'within' AND variant IS DISTINCT FROM 'no-change' THEN 1 / 2 ELSE 1 / 3 END AS chance,
+    CASE WHEN stage = 'cross' THEN 1 / 5 ELSE 1 / 4 END AS chance_all_labels,
     n_trials, n_correct, n_wrong, n_unparsed, n_skipped, n_failed
 FROM means JOIN record.kiva_runs USING (run_id);
 
@@ -58,7 +61,10 @@ WITH trials AS (
     SELECT
         run_id, domain, stage, min(outcome) = max(outcome) AS same_outcome,
         CASE WHEN count(choice) = count(*) THEN min(choice) = max(choice) END AS same_choice
-    FROM (SELECT *, if(stage = 'cross', chosen_kind, coalesce(chosen_name, chosen_kind)) AS choice FROM main.kiva_answers)
+    FROM (
+        SELECT *, coalesce(CASE WHEN stage <> 'cross' THEN chosen_name END, chosen_kind) AS choice
+        FROM main.kiva_answers
+    )
     WHERE outcome IN ('correct', 'wrong')
     GROUP BY run_id, item, domain, stage HAVING count(*) > 1
 )
