@@ -77,6 +77,10 @@ def judge_models(options: Options, *, needs_extractor: bool) -> dict[Role, str |
 def judges_for(options: Options, prompts: Prompts, identities: dict[Role, Row], imported: Sequence[Row]) -> list[Judge]:
     judges = []
     for kind in (kind for kind in options.judge if kind != "none"):
+        theirs = next((judge for judge in imported if judge["kind"] == kind and not options.ignore_imported), None)
+        if theirs and kind == "llm" and "judge" not in identities:  # The imported verdicts have no gap.
+            judges.append(Judge(kind, theirs, joins_imported=True))
+            continue
         settings: dict[str, Any] = {"splits": kind in _SPLITTING}
         if kind == "llm":
             settings |= {"model": identities["judge"], "prompts": digest(prompts.only("judge_system", "judge"))}
@@ -88,7 +92,6 @@ def judges_for(options: Options, prompts: Prompts, identities: dict[Role, Row], 
             settings |= {"extractor": extractor, "extract_prompt": digest(prompts.only("extract"))}
         row = {"judge_id": digest([kind, settings], 12), "kind": kind, "judge_model": name, "settings": settings}
         row["extractor_model"] = extractor and extractor["model"]
-        theirs = next((judge for judge in imported if judge["kind"] == kind and not options.ignore_imported), None)
         if theirs:
             names = dict.fromkeys([*theirs["judge_model"].split(" + "), name])
             row |= {"judge_id": theirs["judge_id"], "judge_model": " + ".join(names), "settings": theirs["settings"]}

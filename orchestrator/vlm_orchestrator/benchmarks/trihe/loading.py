@@ -9,6 +9,7 @@ from vlm_orchestrator.benchmarks.trihe.benchmark import TriHE
 from vlm_orchestrator.benchmarks.trihe.data import find_file, find_pictures, questions_of, read_entries
 from vlm_orchestrator.benchmarks.trihe.judges import with_judges
 from vlm_orchestrator.benchmarks.trihe.paper_prompts import paper_prompts
+from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.files import hash_images
 from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.options import Options, choose
@@ -17,6 +18,9 @@ from vlm_orchestrator.releases import data_folder
 from vlm_store.store import Row, Store
 
 MITIGATIONS = ("triplet", "general")
+_JUDGES_WITH_GAPS = """
+    SELECT judge FROM trihe_questions WHERE run_id = $1 AND answer_status = 'ok' AND n_claims IS NULL
+    UNION SELECT judge FROM trihe_claims WHERE run_id = $1 AND verdict IS NULL AND (failed OR call_id IS NOT NULL)"""
 
 
 def from_data(options: Options, *, has_openai_key: bool) -> TriHE:
@@ -52,20 +56,33 @@ def from_store(options: Options, store: Store, run: Row) -> TriHE:
         prompts = Prompts(chosen.source, {**chosen.templates, **settings.get("prompts", {})})
     if "model" in settings:
         return TriHE(options, questions, settings, prompts, entries)
-    answers = store.rows(
-        "SELECT item, imported_claims IS NULL AS bare FROM trihe_answers WHERE run_id = ?", [run["run_id"]]
-    )
-    judges = store.rows("FROM trihe_judges WHERE run_id = ? AND judge_id LIKE 'imported%'", [run["run_id"]])
+    return _imported(TriHE(options, questions, settings, prompts, entries), store, run["run_id"])
+
+
+def _imported(whole: TriHE, store: Store, run_id: str) -> TriHE:
+    """Only the questions that have an answer, and only the models that what is missing calls for."""
+    options = whole.options
+    answers = store.rows("FROM trihe_answers WHERE run_id = ? AND answer IS NOT NULL", [run_id])
+    judges = store.rows("FROM trihe_judges WHERE run_id = ? AND judge_id LIKE 'imported%'", [run_id])
+    with_gaps = store.query(_JUDGES_WITH_GAPS, [run_id]).rows
+    complete = {judge["kind"] for judge in judges if (judge["judge"],) not in with_gaps and not options.ignore_imported}
+    needed = set(options.judge) - complete
+    lacks_text = any(answer["imported_claims"] and not answer["answer"] for answer in answers)
+    if lacks_text and (options.first_words or "nli-sentence" in needed):
+        raise UsageError(
+            f"Run {run_id} has claims without the text of their answer, which nli-sentence and --first-words read. "
+            "Import a file that holds both, or give --judge llm, nli or entailment."
+        )
     answered = {answer["item"] for answer in answers}
-    return TriHE(
-        options,
-        [question for question in questions if question.id in answered],
-        settings,
-        prompts,
-        entries,
+    benchmark = replace(
+        whole,
+        items=[question for question in whole.items if question.id in answered],
         imported_judges=[judge | {"settings": json.loads(judge["settings"])} for judge in judges],
-        needs_extractor=any(answer["bare"] for answer in answers),
+        needs_extractor=bool(needed - {"nli-sentence"}) and any(a["imported_claims"] is None for a in answers),
     )
+    if "llm" in complete:
+        benchmark.judge_models.pop("judge", None)
+    return benchmark
 
 
 def stored_entries(store: Store, run_id: str) -> dict[str, Row]:
