@@ -7,9 +7,9 @@ from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.report.tables import spreadsheet_cell
 from vlm_orchestrator.transfer.kiva_files import Condition
-from vlm_orchestrator.transfer.recording import PLAN, Imported, alone_with, imported_runs, record_run
+from vlm_orchestrator.transfer.recording import IMPORTED_RUNS, PLAN, Imported, alone_with, record_run
 from vlm_store.journal import Journal
-from vlm_store.store import Row, Store
+from vlm_store.store import Row, Store, fetch
 
 _Answers = dict[tuple[str, int, str], Row]
 
@@ -19,20 +19,22 @@ def import_kiva(
 ) -> list[Imported]:
     runs = [_run_row(condition, model) for condition in conditions]
     with store.journal() as journal, alone_with(store, "import"):
-        earlier = {run["run_id"]: run for run in imported_runs(store)}
         of_runs, ids = "WHERE run_id IN (SELECT unnest(?))", [[run["run_id"] for run in runs]]
+        with store.connection() as db:
+            earlier = {run["run_id"]: run for run in fetch(db, IMPORTED_RUNS).dicts()}
+            taken = dict(fetch(db, "SELECT label, run_id FROM record.latest_runs").rows)
+            items = set(fetch(db, f"SELECT run_id, item, error FROM record.items {of_runs}", ids).rows)
+            known = fetch(
+                db, f"SELECT run_id, item, repetition, stage, outcome, reply FROM kiva_answers {of_runs}", ids
+            )
         stored: dict[str, _Answers] = defaultdict(dict)
-        for row in store.rows(
-            f"SELECT run_id, item, repetition, stage, outcome, reply FROM kiva_answers {of_runs}", ids
-        ):
+        for row in known.dicts():
             stored[row["run_id"]][_key(row)] = row
-        items = set(store.query(f"SELECT run_id, item, error FROM record.items {of_runs}", ids).rows)
         # Every condition is checked before any is written.
         news = [
             _new_rows(run, stored[run["run_id"]], rows) for run, rows in zip(runs, conditions.values(), strict=True)
         ]
 
-        taken = {run["label"]: run["run_id"] for run in store.rows("SELECT run_id, label FROM record.latest_runs")}
         for run, new in zip(runs, news, strict=True):
             run_id, before = run["run_id"], earlier.get(run["run_id"])
             n_items = _record_rows(journal, run_id, stored[run_id], new, items)

@@ -11,6 +11,7 @@ from vlm_store.journal import Journal
 from vlm_store.store import Row, Store
 
 PLAN = "imported"
+IMPORTED_RUNS = "FROM record.latest_runs WHERE json_exists(settings, 'imported') ORDER BY started_at"
 
 
 class Imported(NamedTuple):
@@ -26,10 +27,6 @@ def alone_with(store: Store, name: str) -> Iterator[None]:
             yield
     except Timeout:
         raise UsageError(f"Another command ({name}) is at work on {store.path}. Import when it has ended.") from None
-
-
-def imported_runs(store: Store) -> list[Row]:
-    return store.rows("FROM record.latest_runs WHERE json_exists(settings, 'imported') ORDER BY started_at")
 
 
 def record_run(journal: Journal, run: Row, earlier: Row | None) -> None:

@@ -1,94 +1,121 @@
 """Recording imported Tri-HE results as the rows that a run of our own would have left."""
 
 import json
+from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
+
+from duckdb import DuckDBPyConnection
 
 from vlm_orchestrator.benchmarks.trihe.data import questions_of
 from vlm_orchestrator.benchmarks.trihe.judges import KINDS
-from vlm_orchestrator.benchmarks.trihe.loading import annotations_hash, stored_entries, trihe_prompts
+from vlm_orchestrator.benchmarks.trihe.loading import annotations_hash, trihe_prompts
 from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.terminal import notice
-from vlm_orchestrator.transfer.recording import PLAN, Imported, alone_with, imported_runs, record_run
+from vlm_orchestrator.transfer.recording import IMPORTED_RUNS, PLAN, Imported, alone_with, record_run
 from vlm_orchestrator.transfer.trihe_files import Facts, Results, additions, agree
 from vlm_store.journal import Journal
-from vlm_store.store import Row, Store
+from vlm_store.store import Row, Store, Table, fetch
+
+_JUDGEMENTS = "record.latest_judgements"
+
+
+class _Stored(NamedTuple):
+    """What the store holds of one run."""
+
+    run: Row | None
+    imported: Facts
+    filled: Facts
+    """Gaps in imported verdicts that `judge` has filled."""
+    images: set[tuple[str]]
+    judges: dict[str, Row]
+    items: set[tuple[str, str]]
 
 
 def import_trihe(store: Store, results: Results, near: Path, label: str | None, model: str | None) -> Imported:
     """Extends the run that holds another stage of the same results, if there is one."""
     settings = {"bench": "trihe", "data": annotations_hash(results.entries), "answers": results.name, "salt": ""}
     prompts = trihe_prompts(None, near)
-    with store.journal() as journal, alone_with(store, "import"):
-        earlier = _earlier_run(store, results, settings, model)
-        model = model or (earlier and earlier["model"]) or results.model or results.name
+    with store.journal() as journal, alone_with(store, "import"), ExitStack() as locks:
+        with store.connection() as db:
+            found = _earlier_run(db, results, settings, model) or {}
+        model = model or found.get("model") or results.model or results.name
         settings["imported"] = digest([model, sorted(results.facts.items())])
-        run_id = earlier["run_id"] if earlier else digest(settings, 12)
-        with alone_with(store, run_id):
-            facts, n_new = _record_facts(store, journal, run_id, results)
-            kinds = _record_judges(store, journal, run_id, facts)
-            plan = " ".join([PLAN, *kinds])
-            _record_items(store, journal, run_id, facts, kinds, plan)
-            run = {
-                "run_id": run_id,
-                "recipe": digest(settings),
-                "label": label,
-                "bench": "trihe",
-                "settings": settings,
-                "options": Options(bench="trihe", judge=tuple(kinds)).stored(),
-                "prompts": dict(prompts.templates),
-                "prompt_source": prompts.source,
-                "plan": plan,
-                "n_items": len(questions_of(results.entries)),
-            }
-            if earlier:
-                kept = earlier | {name: json.loads(earlier[name]) for name in ("settings", "options", "prompts")}
-                run |= {"settings": kept["settings"], "recipe": kept["recipe"], "label": label or kept["label"]}
-                if not kept["plan"].startswith(PLAN):  # `judge` has chosen judges since, and `resume` needs them.
-                    run |= {name: kept[name] for name in ("options", "prompts", "prompt_source", "plan")}
-            record_run(journal, run | {"model": model}, earlier)
+        run_id = found.get("run_id") or digest(settings, 12)
+        locks.enter_context(alone_with(store, run_id))
+        with store.connection() as db:  # Read again, now that `judge` cannot add to it.
+            stored = _read_run(db, run_id)
+
+        facts, n_new = _record_facts(journal, run_id, stored, results)
+        kinds = _record_judges(journal, run_id, stored, facts)
+        plan = " ".join([PLAN, *kinds])
+        _record_items(journal, run_id, stored, facts, kinds, plan)
+        run = {
+            "run_id": run_id,
+            "recipe": digest(settings),
+            "label": label,
+            "bench": "trihe",
+            "model": model,
+            "settings": settings,
+            "options": Options(bench="trihe", judge=tuple(kinds)).stored(),
+            "prompts": dict(prompts.templates),
+            "prompt_source": prompts.source,
+            "plan": plan,
+            "n_items": len(questions_of(results.entries)),
+        }
+        if stored.run:
+            kept = stored.run | {name: json.loads(stored.run[name]) for name in ("settings", "options", "prompts")}
+            run |= {"settings": kept["settings"], "recipe": kept["recipe"], "label": label or kept["label"]}
+            if not kept["plan"].startswith(PLAN):  # `judge` has chosen judges since, and `resume` needs them.
+                run |= {name: kept[name] for name in ("options", "prompts", "prompt_source", "plan")}
+        record_run(journal, run, stored.run)
     return Imported(run_id, n_new)
 
 
-def _earlier_run(store: Store, results: Results, settings: Row, model: str | None) -> Row | None:
+def _earlier_run(db: DuckDBPyConnection, results: Results, settings: Row, model: str | None) -> Row | None:
     best, most = None, 0
-    for run in imported_runs(store):
-        if settings.items() <= json.loads(run["settings"]).items() and (
-            model is None or run["model"] in (model, results.name)
-        ):
-            stored, _ = _stored_facts(store, run["run_id"])
-            n_shared = sum(bool(value) and value == stored.get(key) for key, value in results.facts.items())
-            if not additions(stored, results.facts):
-                n_shared += 1  # Results that are all blank share nothing, yet are the same.
-            if n_shared > most and agree(stored, results.facts):
+    for run in fetch(db, IMPORTED_RUNS).dicts():
+        is_that_model = model is None or run["model"] in (model, results.name)
+        if is_that_model and settings.items() <= json.loads(run["settings"]).items():
+            known = _read_run(db, run["run_id"]).imported
+            n_shared = sum(bool(value) and value == known.get(key) for key, value in results.facts.items())
+            if n_shared > most and agree(known, results.facts):
                 best, most = run, n_shared
     return best
 
 
-def _stored_facts(store: Store, run_id: str) -> tuple[Facts, Facts]:
-    """What was imported, and apart from it the gaps that `judge` has filled."""
+def _read_run(db: DuckDBPyConnection, run_id: str) -> _Stored:
+    def select(columns: str, view: str) -> Table:
+        return fetch(db, f"SELECT {columns} FROM {view} WHERE run_id = ?", [run_id])
+
     imported, filled = Facts(), Facts()
-    for row in store.rows("SELECT item, answer, imported_claims FROM trihe_answers WHERE run_id = ?", [run_id]):
-        imported[row["item"], "answer"] = row["answer"]
-        if row["imported_claims"] is not None:
-            imported[row["item"], "claims"] = row["imported_claims"]
-    sql = "FROM record.latest_judgements WHERE run_id = ? AND judge_id LIKE 'imported-%' AND claims IS NOT NULL"
-    for row in store.rows(sql, [run_id]):
-        is_ours = row["extraction_call_id"] or any(c["call_id"] or c["score"] is not None for c in row["claims"])
-        (filled if is_ours else imported)[row["item"], row["judge_id"].removeprefix("imported-")] = row["claims"]
-    return imported, filled
+    for item, answer, claims in select("item, answer, imported_claims", "trihe_answers").rows:
+        imported[item, "answer"] = answer
+        if claims is not None:
+            imported[item, "claims"] = claims
+    for item, judge, extraction, rows in select("item, judge_id, extraction_call_id, claims", _JUDGEMENTS).rows:
+        if judge.startswith("imported-") and rows is not None:
+            is_ours = extraction or any(row["call_id"] or row["score"] is not None for row in rows)
+            (filled if is_ours else imported)[item, judge.removeprefix("imported-")] = rows
+    return _Stored(
+        next(iter(select("*", "record.latest_runs").dicts()), None),
+        imported,
+        filled,
+        set(select("image_id", "record.trihe_images").rows),
+        {row["judge_id"]: row for row in select("*", "trihe_judges").dicts()},
+        set(select("item, plan", "record.items").rows),
+    )
 
 
-def _record_facts(store: Store, journal: Journal, run_id: str, results: Results) -> tuple[Facts, int]:
+def _record_facts(journal: Journal, run_id: str, stored: _Stored, results: Results) -> tuple[Facts, int]:
     """Returns all that is known of the run now, and the number of questions that gained something."""
-    stored, filled = _stored_facts(store, run_id)
-    new = {key: value for key, value in additions(stored, results.facts).items() if key not in filled}
-    facts = stored | new | filled
-    if n_kept := len(filled.keys() & results.facts.keys()):
-        notice(f"{n_kept:,} questions keep the verdicts that `judge` gave them. Another --db would take the file's.")
-    images = stored_entries(store, run_id)
+    new = {key: value for key, value in additions(stored.imported, results.facts).items() if key not in stored.filled}
+    facts = stored.imported | new | stored.filled
+    if n_kept := len(stored.filled.keys() & results.facts.keys()):
+        notice(f"For {n_kept:,} of the questions, the verdicts of `judge` stay. Another --db would take the file's.")
     for position, (image_id, entry) in enumerate(results.entries.items()):
-        if image_id not in images:
+        if (image_id,) not in stored.images:
             journal.append("trihe_images", run_id=run_id, image_id=image_id, position=position, entry=entry)
     for question in questions_of(results.entries):
         item = question.id
@@ -112,8 +139,7 @@ def _record_facts(store: Store, journal: Journal, run_id: str, results: Results)
     return facts, len({item for item, _ in new})
 
 
-def _record_judges(store: Store, journal: Journal, run_id: str, facts: Facts) -> list[str]:
-    known = {row["judge_id"]: row for row in store.rows("FROM trihe_judges WHERE run_id = ?", [run_id])}
+def _record_judges(journal: Journal, run_id: str, stored: _Stored, facts: Facts) -> list[str]:
     kinds = [kind for kind in KINDS if any(field == kind for _, field in facts)]
     for kind in kinds:
         claims = [claim for (_, field), rows in facts.items() if field == kind for claim in rows]
@@ -122,17 +148,16 @@ def _record_judges(store: Store, journal: Journal, run_id: str, facts: Facts) ->
         if has_replies and n_unexplained:
             notice(f"{n_unexplained:,} hallucinated claims have no judge reply, so errors are not split by part.")
         settings = {"splits": has_replies and not n_unexplained}
-        row = known.get(judge_id := f"imported-{kind}", {"judge_model": "imported", "settings": "null"})
+        row = stored.judges.get(judge_id := f"imported-{kind}", {"judge_model": "imported", "settings": "null"})
         if json.loads(row["settings"]) != settings:
             names = {name: row.get(name) for name in ("judge_model", "extractor_model")}
             journal.append("trihe_judges", run_id=run_id, judge_id=judge_id, kind=kind, settings=settings, **names)
     return kinds
 
 
-def _record_items(store: Store, journal: Journal, run_id: str, facts: Facts, kinds: list[str], plan: str) -> None:
+def _record_items(journal: Journal, run_id: str, stored: _Stored, facts: Facts, kinds: list[str], plan: str) -> None:
     """A question that lacks a verdict is recorded under no plan, which leaves it pending."""
-    known = set(store.query("SELECT item, plan FROM record.items WHERE run_id = ?", [run_id]).rows)
     for item in (item for item, field in facts if field == "answer"):
         judged = all((item, kind) in facts and not any(c["failed"] for c in facts[item, kind]) for kind in kinds)
-        if (item, reached := plan if judged and facts[item, "answer"] is not None else "") not in known:
+        if (item, reached := plan if judged and facts[item, "answer"] is not None else "") not in stored.items:
             journal.append("items", run_id=run_id, item=item, plan=reached, call_ids=[])

@@ -15,7 +15,7 @@ from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.options import Options, choose
 from vlm_orchestrator.prompts import Prompts, load_prompts
 from vlm_orchestrator.releases import data_folder
-from vlm_store.store import Row, Store
+from vlm_store.store import Row, Store, fetch
 
 MITIGATIONS = ("triplet", "general")
 _JUDGES_WITH_GAPS = """
@@ -62,9 +62,10 @@ def from_store(options: Options, store: Store, run: Row) -> TriHE:
 def _imported(whole: TriHE, store: Store, run_id: str) -> TriHE:
     """Only the questions that have an answer, and only the models that what is missing calls for."""
     options = whole.options
-    answers = store.rows("FROM trihe_answers WHERE run_id = ? AND answer IS NOT NULL", [run_id])
-    judges = store.rows("FROM trihe_judges WHERE run_id = ? AND judge_id LIKE 'imported%'", [run_id])
-    with_gaps = store.query(_JUDGES_WITH_GAPS, [run_id]).rows
+    with store.connection() as db:
+        answers = fetch(db, "FROM trihe_answers WHERE run_id = ? AND answer IS NOT NULL", [run_id]).dicts()
+        judges = fetch(db, "FROM trihe_judges WHERE run_id = ? AND judge_id LIKE 'imported%'", [run_id]).dicts()
+        with_gaps = fetch(db, _JUDGES_WITH_GAPS, [run_id]).rows
     complete = {judge["kind"] for judge in judges if (judge["judge"],) not in with_gaps and not options.ignore_imported}
     needed = set(options.judge) - complete
     lacks_text = any(answer["imported_claims"] and not answer["answer"] for answer in answers)
