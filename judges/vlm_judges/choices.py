@@ -20,7 +20,7 @@ _INTRODUCED = re.compile(rf"{_STATES}\s?\"?(?:\w(?: or | and |[,/] ?))?\Z")
 _NAMED = re.compile(r"(?:option|choice|rule|answer|letter)s? (?:number )?\Z")
 _NO_WORD_FOLLOWS = re.compile(r"(?! (?!(?:is|was|because|since|as|and|or|but|matches|fits)\b)\w)")
 _LABEL = re.compile(r"«(\w*)»")
-_LIST = re.compile(rf"«\w+»(?:(?:,? (?:and|or|nor|&|through) | ?[,/-] ?| ?)(?:{_NOUN} )?«\w+»)+")
+_LIST = re.compile(rf"«\w+»(?: ?[,/-]? ?(?:{_NOUN} )?«\w+»)*(?:,? (?:and|or|nor|&|through) (?:{_NOUN} )?«\w+»)*")
 _LEADS_LINE = re.compile(rf"^([^\w«\n]{{0,4}}(?:{_NOUN} )?)«(\w+)»\.?(.*)", re.MULTILINE)
 _SENTENCE_END = re.compile(r"[.!]\"? |\n")
 _CLAUSE_END = re.compile(
@@ -30,7 +30,7 @@ _CLAUSE_END = re.compile(
 _DOUBT = re.compile(
     r"\b(?:not|no(?!,| change)|none|neither|nor|cannot|unable|incorrect(?:ly)?|wrong|if|whether|unless|than|"
     r"instead of|unlike|except|rul(?:es?|ed|ing) out|eliminat(?:e[sd]?|ing)|exclud\w+|initially|at first|tempt\w+|"
-    r"(?:previous|earlier|original|initial|first) (?:answer|choice|response))\b|n't"
+    r"irrelevant|inapplicable|(?:previous|earlier|original|initial|first) (?:answer|choice|response))\b|n't"
 )
 _FILLER = r"(?:(?:therefore|thus|indeed|still|actually|in fact|clearly|most|likely|probably|the|my|that|in|by|on),? )*"
 _RIGHT = r"(?:correct(?:ed)?\b|right (?=answer|choice|option|one)|best|closest|most (?:appropriate|accurate|suitable))"
@@ -43,8 +43,9 @@ _BEFORE_VERDICT = re.compile(
     rf"[ ,:\"]*{_FILLER}(?:{_NOUN} ){{0,2}}(?:(?:marked|labell?ed) (?:with |as )?)?{_FILLER}\"?$"
 )
 _AFTER_VERDICT = re.compile(
-    rf"\"?,? (?:(?:is|remains|as|(?:would|must|should|to) be) {_FILLER}(?:{_RIGHT}|(?:final )?answer\b|(?:one|{_NOUN}) that"
-    rf"|only (?:{_NOUN}|one|match))|best |the correct (?:answer|choice))(?!.*(?:\bnot?\b|n't|\bif\b))"
+    rf"\"?,? (?:(?:is|remains|as|(?:would|must|should|to) be) {_FILLER}(?:{_RIGHT}|(?:final )?answer\b"
+    rf"|(?:one|{_NOUN}) that|only (?:{_NOUN}|one|match))|best |the correct (?:answer|choice))"
+    r"(?!.*(?:\bnot?\b|n't|\bif\b))"
 )
 _WITHDRAWN = re.compile(r" (?:is|was) (?:\w+ly )?(?:wrong|incorrect|not (?:correct|right|the (?:correct )?answer))")
 _DENIED = re.compile(r" (?:is|does|can) ?(?:not|n't)\b(?! apply\W*$)")
@@ -142,11 +143,16 @@ def _mark(candidate: re.Match[str]) -> str:
         (label.isupper() and (alone or label != "A" or before[-2:].strip().isalpha()))
         or _NAMED.search(before)
         or (before in ("", '"') and (closed or after[:1] in ("", "\n", '"', ":") or after in (".", " -")))
-        or (before.endswith("\n") and after[:1] in ("", "\n"))
+        or (before.endswith("\n") and after[:1] in ("", "\n") and not _follows_step(label, text[:start]))
         or (alone and _INTRODUCED.search(before))
     ):
         return f"{opened or ''}«{label}»"
     return candidate[0]
+
+
+def _follows_step(label: str, earlier: str) -> bool:
+    """Whether a digit alone on its line is the next step of a numbered list that was cut off."""
+    return label.isdigit() and f"\n{int(label) - 1}. " in f"\n{earlier[-1000:]}"
 
 
 def _opening(text: str) -> str | None:
@@ -165,8 +171,10 @@ def _stances(text: str) -> Iterator[tuple[str, str]]:
     """In order, each label that is chosen, withdrawn or merely favoured. A list of labels is the empty label."""
     text = _EXPLAINS.sub("reasons", text)
     text = re.sub(r"(answer:?| is:| be:)\n«", r"\1 «", _ANNOUNCED.sub(":\nanswer: ", text))
-    for sentence in _SENTENCE_END.split(text):
-        if "«" not in sentence or sentence.endswith("?") or sentence.startswith("if "):
+    for whole in _SENTENCE_END.split(text):
+        # A question or a condition commits to nothing.
+        sentence = whole.partition(", if ")[0]
+        if "«" not in sentence or whole.endswith("?") or whole.startswith("if "):
             continue
         if reasoned := _REASONED.match(sentence):
             yield reasoned[1], "chosen"
@@ -176,7 +184,7 @@ def _stances(text: str) -> Iterator[tuple[str, str]]:
                 before, after = clause[max(start - 250, 0) : start], clause[end : end + 120]
                 if _WITHDRAWN.match(after):
                     yield mention[1], "withdrawn"
-                elif _DOUBT.search(before):
+                elif _DOUBT.search(before) or after.startswith(" if "):
                     continue
                 elif _AFTER_VERDICT.match(after) or (_BEFORE_VERDICT.search(before) and not _DENIED.match(after)):
                     yield mention[1], "chosen"
