@@ -15,7 +15,7 @@ from jinja2 import Template
 from conftest import COMMAND, NOWHERE
 from vlm_orchestrator.errors import IncompleteError, UsageError
 from vlm_orchestrator.serving import commands
-from vlm_orchestrator.serving.presets import PRESETS, local_urls
+from vlm_orchestrator.serving.presets import PRESETS, extra_body_for, local_urls
 from vlm_orchestrator.serving.process import serving
 
 # Stands in for both servers. Its worker ignores SIGTERM and holds the port, so a free port shows that both are gone.
@@ -222,6 +222,12 @@ def test_wrong_default_ports_are_refused(monkeypatch, text):
     monkeypatch.setenv("ORCHESTRATOR_PORTS", text)
     with pytest.raises(UsageError, match="three ports"):
         local_urls()
+
+
+def test_request_fields_follow_the_weights_family():
+    assert extra_body_for("llava-hf/llava-1.5-13b-hf") == {"add_special_tokens": True}
+    assert extra_body_for("/weights/Mantis-8B-siglip-llama3") == {"stop_token_ids": [128009]}
+    assert extra_body_for("llava-hf/llava-onevision-qwen2-7b-ov-hf") == {}
 
 
 def test_the_mantis_template_keeps_each_image_in_place():

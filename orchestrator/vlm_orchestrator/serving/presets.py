@@ -15,6 +15,7 @@ LOOPBACK = "127.0.0.1"
 @dataclass(frozen=True)
 class Preset:
     model: str
+    family: str  # part of the name of all weights that need the same requests
     slot: int  # its place among the default ports
     vllm: str | None  # the version that serves it; None for `transformers serve`
     flags: dict[str, str]
@@ -33,6 +34,7 @@ class Preset:
 PRESETS = {
     "llava": Preset(
         "llava-hf/llava-1.5-7b-hf",
+        family="llava-1.5",
         slot=0,
         vllm="0.36.0",
         flags={"--max-model-len": "4096", "--limit-mm-per-prompt": '{"image":4}'},
@@ -40,6 +42,7 @@ PRESETS = {
     ),
     "mantis": Preset(
         "TIGER-Lab/Mantis-8B-siglip-llama3",
+        family="mantis-8b-siglip-llama3",
         slot=1,
         vllm="0.24.0",  # later versions dropped the architecture
         pins=("transformers==5.5.3",),  # with 5.27, it cannot import the architecture
@@ -54,12 +57,18 @@ PRESETS = {
     ),
     "small": Preset(
         "HuggingFaceTB/SmolVLM-256M-Instruct",
+        family="smolvlm",
         slot=2,
         vllm=None,
         # Splitting each image into tiles makes a request several times slower.
         flags={"--device": "cpu", "--chat-template-kwargs": '{"processor_kwargs":{"do_image_splitting":false}}'},
     ),
 }
+
+
+def extra_body_for(model: str) -> dict[str, object]:
+    """The fields that requests to these weights need, on whichever port or machine they are served."""
+    return next((preset.extra_body for preset in PRESETS.values() if preset.family in model.lower()), {})
 
 
 def base_url(host: str, port: int) -> str:
