@@ -1,19 +1,76 @@
 """Commands that present scores."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Literal
 
 import typer
 
-from vlm_orchestrator.cli.flags import DEFAULT_DB, Db
-from vlm_orchestrator.cli.results import PANEL, open_store
+from vlm_orchestrator.cli.flags import DEFAULT_DB, Db, option
+from vlm_orchestrator.cli.results import PANEL, FormatFlag, open_store
+from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.report.tables import Format
+from vlm_orchestrator.terminal import safe
 
 app = typer.Typer()
+_NAMES = "A label, the start of a run's id, or `last`."
 
 
 @app.command(rich_help_panel=PANEL)
-def report(runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")] = None, db: Db = DEFAULT_DB) -> None:
-    """Show runs' scores."""
+def report(
+    runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help=f"{_NAMES} None means all.")] = None,
+    db: Db = DEFAULT_DB,
+    form: Annotated[
+        Literal["table", "csv", "json", "markdown", "latex"],
+        typer.Option("--format", case_sensitive=False, help="csv and json hold every score, unrounded."),
+    ] = "table",
+    paper: Annotated[bool, option(None, None, "Score by the authors' rules.", "--paper")] = False,
+    html: Annotated[
+        Path | None, option(None, "DIR", "Write pages with charts and every item, to open from disk.")
+    ] = None,
+) -> None:
+    """Show one run's scores, or a leaderboard of several.
+
+    Example: orchestrator report llava mantis --format latex
+
+    Example: orchestrator report --html report
+    """
+    from vlm_orchestrator.report.leaderboard import print_leaderboard
     from vlm_orchestrator.report.scores import print_scores
 
+    if html and form != "table":
+        raise UsageError("--html writes pages, and has no --format. Drop one.")
     store = open_store(db)
-    print_scores(store, [store.find_run(name)["run_id"] for name in runs or ["last"]])
+    chosen = map(store.find_run, runs) if runs else store.rows("SELECT run_id FROM record.latest_runs")
+    if not (run_ids := list(dict.fromkeys(run["run_id"] for run in chosen))):
+        raise UsageError(f"{store.path} holds no runs. Start with `orchestrator run`.")
+    if html:
+        from vlm_orchestrator.report.site import write_site
+
+        print(safe(str(write_site(store, run_ids, html, paper=paper))))
+    elif len(run_ids) == 1 and form == "table":
+        print_scores(store, run_ids, paper=paper)
+    else:
+        print_leaderboard(store, run_ids, form, paper=paper)
+
+
+@app.command(rich_help_panel=PANEL)
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_NAMES}")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The run to set against it.")],
+    db: Db = DEFAULT_DB,
+    judge: Annotated[
+        list[str] | None, option(None, "NAME", "Tri-HE: one judge of both, or given twice A's and B's (all shared).")
+    ] = None,
+    changes: Annotated[bool, option(None, None, "List every item whose score changed.", "--changes")] = False,
+    same_data: Annotated[
+        bool, option(None, None, "Vouch that both saw the same items, where the store cannot tell.", "--same-data")
+    ] = False,
+    form: FormatFlag = Format.TABLE,
+) -> None:
+    """Show B minus A on the items that both runs scored, with 95% intervals.
+
+    Example: orchestrator compare llava llava-blind
+    """
+    from vlm_orchestrator.report.comparison import print_comparison
+
+    print_comparison(open_store(db), (a, b), judge or (), form, changes=changes, same_data=same_data)

@@ -1,0 +1,81 @@
+"""Two runs, item by item. The store's `compare` macros pair them, and refuse what cannot be paired."""
+
+import json
+from collections.abc import Sequence
+
+from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.report.released import on_partial_release
+from vlm_orchestrator.report.scores import family_of
+from vlm_orchestrator.report.tables import Format, write
+from vlm_orchestrator.terminal import notice, safe
+from vlm_store.errors import StoreError
+from vlm_store.store import Row, Store, Table
+
+_ARGUMENTS = "($1, $2, judge_a := $3::VARCHAR, judge_b := $4::VARCHAR, released := $5)"
+_N_CHANGES_SHOWN = 10
+_TITLES = {
+    "kiva": "Accuracy in % on trials that both runs scored; intervals over trials",
+    "trihe": "Hallucinated claims in % (lower is better) on questions that both runs scored; clustered by image",
+    "custom": "Means on items that both runs scored; clustered as the benchmark says",
+}
+
+
+def print_comparison(
+    store: Store, names: Sequence[str], judges: Sequence[str], form: Format, *, changes: bool, same_data: bool
+) -> None:
+    if len(judges) > 2:
+        raise UsageError("--judge names one judge of both runs, or A's and then B's. Give it once or twice.")
+    runs = [store.find_run(name) for name in names]
+    ids = [run["run_id"] for run in runs]
+    if ids[0] == ids[1] and len(set(judges)) < 2:
+        raise UsageError(f"A and B are both run {ids[0]}. Name another run, or two of its judges with --judge.")
+    arguments = [*ids, *[*judges, None, None][:2], ids if same_data else on_partial_release(store, ids)]
+    try:
+        conditions, summary, changed = (
+            store.query(f"FROM {macro}{_ARGUMENTS}", arguments)
+            for macro in ("compare_conditions", "compare", "compare_changes")
+        )
+    except StoreError as refusal:
+        raise UsageError(str(refusal).removeprefix("Invalid Input Error: ")) from None
+    if not summary.rows:
+        raise UsageError("No item was scored in both runs. `orchestrator runs` shows how far each has come.")
+
+    # A table is read by a person, who must see the caveats with it. CSV and JSON must hold nothing else.
+    say = (lambda line: print(safe(line))) if form is Format.TABLE else notice
+    progress = {row["run_id"]: row for row in store.rows("SELECT run_id, status, n_done, n_items FROM runs")}
+    for letter, run in zip("AB", runs, strict=True):
+        label = f" ({run['label']})" if run["label"] else ""
+        state = "{status}, {n_done:,} of {n_items:,} items done".format(**progress[run["run_id"]])
+        say(f"{letter}: {run['model']} on {run['bench']}: run {run['run_id']}{label}, {state}")
+    if conditions.rows:
+        say("These differ too, and may explain a difference:")
+    blanks = ["unknown" if "imported" in json.loads(run["settings"]) else "unset" for run in runs]
+    for name, a, b in conditions.rows:
+        say(f"  {name}: A {a or blanks[0]}, B {b or blanks[1]}")
+    if form is not Format.TABLE:
+        write(changed if changes else summary, form)
+        return
+    family = family_of(runs[0]["bench"])
+    print()
+    write(_readable(summary.dicts(), family), form, _TITLES[family])
+    if shown := changed.dicts()[: None if changes else _N_CHANGES_SHOWN]:
+        more = f"; the {len(shown)} largest (--changes lists all)" if len(shown) < len(changed.rows) else ""
+        print()
+        write(_readable(shown, family), form, f"{len(changed.rows):,} item scores changed{more}")
+
+
+def _readable(rows: list[Row], family: str) -> Table:
+    def number(value: float, sign: str = "") -> str:
+        return f"{value:{sign}.4g}" if family == "custom" else f"{100 * value:{sign}.1f}"
+
+    def cells(row: Row) -> Row:
+        shown = {name: row[name] for name in ("item", "judge", "domain", "metric") if row.get(name) is not None}
+        shown |= {"A": number(row["a"]), "B": number(row["b"]), "B - A": number(row["difference"], "+")}
+        if "item" in row:
+            return shown
+        interval = row["se"] is not None and f"{number(row['ci_low'], '+')} to {number(row['ci_high'], '+')}"
+        return (
+            shown | {"95% interval": interval or "too few"} | {n: row[f"n_{n}"] for n in ("items", "higher", "lower")}
+        )
+
+    return Table(list(cells(rows[0])), [tuple(cells(row).values()) for row in rows])

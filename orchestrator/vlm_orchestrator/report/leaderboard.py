@@ -1,0 +1,111 @@
+"""Runs side by side. The store's `leaderboard` macro decides what may be ranked together."""
+
+from collections.abc import Callable, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from vlm_orchestrator.report.markup import latex, markdown
+from vlm_orchestrator.report.released import on_partial_release
+from vlm_orchestrator.report.scores import family_of, score_view
+from vlm_orchestrator.report.tables import Format, write
+from vlm_store.store import Row, Store, Table, fetch
+
+STAGES = ("cross", "within", "extrapolation")
+_SCORES = {
+    "kiva": "FROM kiva_scores_under({paper}, 'level')",
+    "trihe": "FROM trihe_scores_under({paper})",
+    "custom": "FROM custom_scores",
+}
+_CAPTIONS = {
+    "kiva": "accuracy, % ± standard error over trials, ranked by the last stage{rules}",
+    "trihe": "hallucinated claims, % ± standard error, ranked by Hallu-I (lower is better){rules}",
+    "custom": "mean ± standard error",
+}
+
+
+class Cohort(NamedTuple):
+    """Runs of one benchmark under like conditions."""
+
+    bench: str
+    conditions: str
+    caption: str
+    runs: list[Row]
+    """Rows of the macro, each with its `scores`."""
+
+    def table(self) -> Table:
+        rows = [
+            {"rank": run["rank"], "model": run["model"], "run": run["label"] or run["run_id"]}
+            | _cells(family_of(self.bench), run["scores"])
+            for run in self.runs
+        ]
+        names = list(dict.fromkeys(name for row in rows for name in row))
+        ends = {"items": "n_items", "differs in": "differs", "not ranked": "unranked"}
+        for row, run in zip(rows, self.runs, strict=True):
+            row |= {name: run[key] for name, key in ends.items()}
+        names = [name for name in (*names, *ends) if any(row.get(name) is not None for row in rows)]
+        return Table(names, [tuple(row.get(name) for name in names) for row in rows])
+
+
+def cohorts(store: Store, run_ids: Sequence[str], *, paper: bool) -> list[Cohort]:
+    board = _board(store, run_ids, paper, lambda bench: _SCORES[family_of(bench)].format(paper=paper))
+    rules = ", under the authors' rules" if paper else ""
+    return [
+        Cohort(bench, conditions, _CAPTIONS[family_of(bench)].format(rules=rules), list(runs))
+        for (bench, conditions), runs in groupby(board, lambda run: (run["bench"], run["cohort"]))
+    ]
+
+
+def print_leaderboard(store: Store, run_ids: Sequence[str], form: str, *, paper: bool) -> None:
+    if form in (Format.CSV, Format.JSON):
+        write(_score_rows(store, run_ids, paper), Format(form))
+        return
+    for cohort in cohorts(store, run_ids, paper=paper):
+        title = f"{cohort.bench}, {cohort.conditions}: {cohort.caption}"
+        if form == Format.TABLE:
+            write(cohort.table(), Format.TABLE, title)
+        else:
+            print((latex if form == "latex" else markdown)(cohort.table(), title))
+        print()
+
+
+def percent(rate: float | None, se: float | None = None) -> str | None:
+    return None if rate is None else f"{100 * rate:.1f}" + ("" if se is None else f" ± {100 * se:.1f}")
+
+
+def _cells(family: str, scores: list[Row]) -> Row:
+    if family == "kiva":
+        return dict.fromkeys(STAGES) | {row["stage"]: percent(row["accuracy"], row["se"]) for row in scores}
+    if family == "custom":
+        return {
+            f"mean {row['metric']}": f"{row['mean']:.4g}" + ("" if row["se"] is None else f" ± {row['se']:.2g}")
+            for row in sorted(scores, key=lambda row: row["metric"])
+            if row["mean"] is not None
+        }
+    row = next(iter(scores), {})
+    return {
+        "Hallu-I": percent(row.get("hallu_i"), row.get("hallu_i_se")),
+        "Hallu-Q": percent(row.get("hallu_q"), row.get("hallu_q_se")),
+        "object I": percent(row.get("object_hallu_i")),
+        "relation I": percent(row.get("relation_hallu_i")),
+        "scored": row.get("n_scored"),
+    }
+
+
+def _score_rows(store: Store, run_ids: Sequence[str], paper: bool) -> Table:
+    """The rows of the score views, unrounded, each with its run's standing."""
+    board = _board(store, run_ids, paper, lambda bench: f"FROM {score_view(bench, paper=paper)} ORDER BY ALL")
+    rows = [run | score for run in board for score in run.pop("scores") or [{}]]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    return Table(names, [tuple(row.get(name) for name in names) for row in rows])
+
+
+def _board(store: Store, run_ids: Sequence[str], paper: bool, query_for: Callable[[str], str]) -> list[Row]:
+    """Each row of the macro, with its `scores` from its benchmark's query."""
+    released = on_partial_release(store, run_ids)
+    with store.connection() as db:
+        board = fetch(db, "FROM leaderboard($1, paper := $2, released := $3)", [list(run_ids), paper, released]).dicts()
+        scores = [row for query in {query_for(run["bench"]) for run in board} for row in fetch(db, query).dicts()]
+    return [
+        run | {"scores": [row for row in scores if (row["run_id"], row.get("judge")) == (run["run_id"], run["judge"])]}
+        for run in board
+    ]

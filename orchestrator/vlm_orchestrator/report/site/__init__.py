@@ -1,0 +1,91 @@
+"""A report as static pages, which open from disk and name nothing of the machine that wrote them."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import orjson
+
+from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.report.leaderboard import cohorts
+from vlm_orchestrator.report.site.entries import entries_of
+from vlm_orchestrator.report.site.figures import Figures
+from vlm_orchestrator.report.site.folder import ReportFolder
+from vlm_orchestrator.terminal import notice, safe
+from vlm_store.store import Row, Store
+
+_HERE = Path(__file__).parent
+_CHUNK = 100
+_TITLES = {"trihe": "Tri-HE", "kiva": "KiVA", "kiva-adults": "KiVA-adults", "kiva-compositional": "KiVA-compositional"}
+# A local server names its model by the path of its weights. Only the last part of that, or of a URL, is shown.
+_FOLDERS = re.compile(r"(?<![^\s(/=])(?:~|\w+:)?[/\\]\S.*[/\\](?=[^/\\])")
+
+
+def write_site(store: Store, run_ids: Sequence[str], folder: Path, *, paper: bool = False) -> Path:
+    """Returns the page to open. `folder` must be new, empty or an earlier report."""
+    groups = cohorts(store, run_ids, paper=paper)
+    runs = {run["run_id"]: run for cohort in groups for run in cohort.runs}
+    for run in (run for cohort in groups for run in cohort.runs):
+        run |= {name: run[name] and _FOLDERS.sub("", run[name]) for name in ("model", "label")}
+    groups = [cohort._replace(conditions=_FOLDERS.sub("", cohort.conditions)) for cohort in groups]
+    names = _names(list(runs.values()))
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: "" if value is None else safe(value) if type(value) is str else value,
+    )
+    try:
+        site, numbers = ReportFolder(folder), count(1)
+        context = {
+            "cohorts": groups,
+            "names": names,
+            "runs": runs.values(),
+            "title_of": lambda bench: _TITLES.get(bench, bench),
+            "figures": Figures(store, names, paper=paper),
+            "saved": lambda svg: site.put(f"figures/{next(numbers)}.svg", svg.encode()),
+        }
+        for file in (_HERE / "static").iterdir():
+            site.put(f"static/{file.name}", file)
+        for run in runs.values():
+            _write_items(store, site, run, paper)
+        for page in ("items.html", "index.html"):
+            site.put(page, pages.get_template(page).render(context).encode())
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {error.filename or folder}: {error.strerror}. Give --html another folder."
+        ) from None
+    return folder / "index.html"
+
+
+def _names(runs: list[Row]) -> dict[str, str]:
+    """By label or else by model, with the id where that would name two runs."""
+    seen = Counter((run["bench"], run["label"] or run["model"]) for run in runs)
+    return {
+        run["run_id"]: (name := run["label"] or run["model"])
+        + f" ({run['run_id'][:6]})" * (seen[run["bench"], name] > 1)
+        for run in runs
+    }
+
+
+def _write_items(store: Store, site: ReportFolder, run: Row, paper: bool) -> None:
+    """As scripts, the only data that a page opened from disk may load: a short list, and the details in chunks."""
+
+    def put(name: str, data: Any) -> None:
+        site.put(f"items/{name}.js", b"receive(%b)" % orjson.dumps(orjson.dumps(data).decode()))
+
+    entries = list(entries_of(store, run, paper=paper))
+    listed = [{"id": entry["id"], "tags": entry["tags"], "title": entry.get("question")} for entry in entries]
+    put(run["run_id"], {"chunk": _CHUNK, "entries": listed})
+    for start in range(0, len(entries), _CHUNK):
+        put(f"{run['run_id']}-{start // _CHUNK}", entries[start : start + _CHUNK])
+    parts = (part for entry in entries for turn in entry["turns"] for part in turn["parts"])
+    images = [store.image_path(name) for name in {part["url"] for part in parts if isinstance(part, dict)}]
+    for image in (present := [image for image in images if image.exists()]):
+        site.put(f"images/{image.name}", image)
+    if len(present) < len(images):
+        notice(f"{len(images) - len(present):,} images of run {run['run_id']} are missing from {store.folder}.")
