@@ -140,8 +140,8 @@ def test_the_folders_of_the_authors_runners_are_understood():
     assert unchanged == ("kiva", "m_single_image_no_change", "m", "single", "no-change")
 
 
-def resaved(**dialect):
-    csv.writer(text := io.StringIO(), **dialect).writerows(csv.reader(io.StringIO(STANDARD)))
+def resaved(step=1, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(row[::step] for row in csv.reader(io.StringIO(STANDARD)))
     return text.getvalue()
 
 
@@ -153,6 +153,7 @@ def resaved(**dialect):
         STANDARD.replace("Variation", "VARIATION").replace("Null", "null").replace(",1,1,0", ",1,1.0,0.0"),
         "sep=;\n" + resaved(delimiter=";").replace(";1;1;0", ";1;1,0;0"),
         resaved(delimiter="\t", quoting=csv.QUOTE_ALL),
+        resaved(-1).replace("Train_input", "Train input"),
     ],
 )
 def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(text):
@@ -178,7 +179,7 @@ def test_faulty_files_are_explained(text, place, message):
         read(text, *place)
 
 
-@given(st.text('=+-@\t\n";, a(A)é').filter(lambda reply: not reply.startswith(" ")))
+@given(st.text('=+-@\t\n";, a(A)é'))
 def test_any_reply_is_read_as_it_was_before_it_was_made_safe(reply):
     csv.writer(row := io.StringIO()).writerow([0, 0, 0, "X", spreadsheet_cell(reply), 1, ""])
     with tempfile.TemporaryDirectory() as root:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import mean
 
@@ -86,8 +87,10 @@ def as_the_authors_score(folder):
 
 
 def test_both_views_score_imported_replies_by_their_own_rules(cli):
-    save(RESPONSES, REPLIES)
+    with pytest.raises(UsageError, match="goes to --replies"):
+        take(save(RESPONSES, REPLIES))
     file = save("judgements/m_triplets_results.json", entries())
+    Path("gpt4_judge.py").write_text("An edit that is not Python")
     assert "Hallu-I" in cli("import", "--bench", "trihe", file, "--label", "mine", "--model", "LLaVA").stdout
     assert rows(f"{SIX_SCORES}_paper") == [pytest.approx((5 / 8, 1 / 2, 1 / 16, 1 / 12, 9 / 16, 5 / 12))]
     assert rows(SIX_SCORES) == [pytest.approx((2 / 3, 5 / 9, 1 / 3, 5 / 18, 1 / 12, 1 / 9))]
@@ -138,6 +141,12 @@ def test_stages_extend_one_run_and_other_results_do_not():
     assert take(save("elsewhere/other.json", other)).run_id != answers.run_id
     with pytest.raises(UsageError, match="different results"):
         take("elsewhere")
+
+
+@pytest.mark.skipif(not find_spec("torch"), reason="the local extra is not installed")
+def test_claims_that_lack_their_answer_are_not_judged_by_sentence(cli):
+    take(save("m.json", entries(answered="", judged="")))
+    assert "without the text" in cli("judge", "last", "--judge", "nli-sentence", status=2).stderr
 
 
 def test_an_import_cut_short_is_finished_by_the_next(tmp_path, monkeypatch):
@@ -227,6 +236,8 @@ def test_replies_give_verdicts_unless_those_were_corrected():
     assert [(row["verdict"], row["error_part"]) for row in marks] == [("supported", None), (None, None)]
     with pytest.raises(UsageError, match=r"replies\.json.*image B, question 0: the list of judge replies"):
         read(changed(), replies=save("replies.json", {"B": [[YES]]}))
+    with pytest.raises(UsageError, match="no replies about these images"):
+        read(changed(), replies=save("replies.json", {"D": [[YES]]}))
 
 
 @pytest.mark.parametrize(

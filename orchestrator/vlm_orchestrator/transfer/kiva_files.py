@@ -5,6 +5,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from vlm_store.store import Row
 from vlm_transforms.layout import FOLDERS
 
 MAX_CSV_BYTES = 100_000_000
-_HEADER = re.compile(r'^.{0,40}?\bvariation[ "]*([,;\t|])', re.IGNORECASE | re.MULTILINE)
+_HEADER = re.compile(r"^(?=.*variation)(?=.*regeneration).*?([,;\t|])( ?)", re.IGNORECASE | re.MULTILINE)
 _WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?", re.ASCII)
 _OUTCOMES = {score.lower(): outcome for outcome, score in SCORES.items() if score}
 _LABELS = {"cross": "12345", "within": "1234", "extrapolation": "ABCD"}
@@ -86,23 +87,24 @@ def _condition(file: Path, level: str, name: str, columns: list[str]) -> Conditi
                 f"Rename the folder of {name} to end in _ground_truth_cross or _ground_truth_within."
             )
     needed = ["Variation", "Regeneration", *(c for names in stage_columns(variant).values() for c in names[:2])]
-    if wrong := [column for column in needed if columns.count(column.lower()) != 1]:
+    if wrong := [column for column in needed if columns.count(_spelt(column)) != 1]:
         raise UsageError(f"{file} needs the column {wrong[0]} exactly once, as {variant} results have it. Mend it.")
     parts = re.fullmatch("(.+)_(single|multi)_image.*", stem, re.IGNORECASE)
     return Condition(level, name, parts[1] if parts else stem, parts[2].lower() if parts else None, variant)
 
 
 def _read_table(file: Path) -> tuple[list[str], list[tuple[int, dict[str, str]]]]:
-    """The columns in lower case, and each row with the number of the line on which it ends."""
+    """The columns as `_spelt` has them, and each row with the number of the line on which it ends."""
     text = io.StringIO(read_text(file, MAX_CSV_BYTES), newline=None).read()
     if not (head := _HEADER.search(text)):
-        raise UsageError(f"{file} has no header row that starts with Variation. Is it a file of KiVA's results?")
+        raise UsageError(f"{file} has no header row with Variation and Regeneration. Is it a file of KiVA's results?")
     csv.field_size_limit(MAX_CSV_BYTES)
-    reader = csv.reader(io.StringIO(text[head.start() :]), delimiter=head[1], skipinitialspace=True, strict=True)
+    table = io.StringIO(text[head.start() :])
+    reader = csv.reader(table, delimiter=head[1], skipinitialspace=bool(head[2]), strict=True)
     n_above, rows = text.count("\n", 0, head.start()), []
     try:
         first = next(reader)
-        columns = [name.strip().lower() for name in first]
+        columns = [_spelt(name) for name in first]
         width = max(place for place, name in enumerate(columns, 1) if name)
         for cells in reader:
             if cells != first and any(map(str.strip, cells)):
@@ -131,10 +133,10 @@ def _answers(
         if (trial, repetition) in used:
             repetition = last[trial] = last[trial] + 1
         used.add((trial, repetition))
-        tracker = {key: _as_typed(cells[c.lower()].strip()) for c, key in TRACKED.items() if c.lower() in cells}
+        tracker = {key: _as_typed(cells[_spelt(c)].strip()) for c, key in TRACKED.items() if _spelt(c) in cells}
         which = {"item": f"{subdomain}/{trial}", "domain": domain, "subdomain": subdomain, "trial": trial}
         for stage, columns in stages.items():
-            reply, score, name = (cells.get(column.lower(), "") for column in (*columns, "?")[:3])
+            reply, score, name = (cells.get(_spelt(column), "") for column in (*columns, "?")[:3])
             score = whole[1] if (whole := _WHOLE.fullmatch(score := score.strip())) else score
             if score and score.lower() not in _OUTCOMES:
                 raise UsageError(
@@ -168,6 +170,11 @@ def _marks(variant: str, stage: str, reply: str, score: str, name: str) -> Row:
         "chosen_name": name if name and outcome != "unparsed" else None,
         "reply": reply,
     }
+
+
+@cache
+def _spelt(column: str) -> str:
+    return re.sub(r"[\s_-]", "", column).lower()
 
 
 def _as_typed(cell: str) -> str:

@@ -34,7 +34,7 @@ class Results(NamedTuple):
 
 def read_results(path: Path, answer_key: str | None, claims_key: str | None, replies: Path | None) -> Results:
     """One model's results, from a file or from every stage of it in a folder."""
-    files = _files_in(path) if path.is_dir() else {path: read_entries(path)}
+    files = _files_at(path)
     keys = {key: kind for entries in files.values() for key, kind in _keys_in(entries)}
     texts = [key for entries in files.values() for key, kind in _keys_in(entries) if kind is str]
     lists = [key for key, kind in keys.items() if kind is list and key.endswith("_triplets")]
@@ -99,14 +99,18 @@ def additions(old: Facts, new: Facts) -> Facts:
     return {key: v for key, v in new.items() if key not in old or detail(key[1], v) > detail(key[1], old[key])}
 
 
-def _files_in(folder: Path) -> dict[Path, dict[str, Row]]:
+def _files_at(path: Path) -> dict[Path, dict[str, Row]]:
+    inside = (file for inner in ("", "judgements", "data") for file in (path / inner).glob("[!.]*.json"))
     files = {}
-    for file in sorted(file for inner in ("", "judgements", "data") for file in (folder / inner).glob("[!.]*.json")):
+    for file in sorted(inside) if path.is_dir() else [path]:
         content = read_json(file)
         if isinstance(content, dict) and any(isinstance(e, dict) and "instance" in e for e in content.values()):
             files[file] = read_entries(file)
     if not files:
-        raise UsageError(f"{folder} holds no Tri-HE file, nor does its judgements folder. Give the file itself.")
+        raise UsageError(
+            f"{path} holds no Tri-HE entries: image ids, each with an `instance` list. "
+            "Give the file of answers, claims or verdicts; a file of judge replies goes to --replies."
+        )
     return files
 
 
@@ -211,7 +215,9 @@ def _read_replies(path: Path, entries: dict[str, Row]) -> dict[str, list[list[st
         isinstance(v, list) and all(map(_are_texts, v)) for v in replies.values()
     ):
         raise UsageError(f"{path} is not a file of judge replies: image ids, each with a list of texts per question.")
-    for image_id in replies.keys() & entries.keys():
+    if not (shared := replies.keys() & entries.keys()):
+        raise UsageError(f"{path} has no replies about these images. Check --replies, or move that file away.")
+    for image_id in shared:
         if len(replies[image_id]) > len(entries[image_id]["instance"]):
             raise UsageError(f"{path} has replies to more questions than image {image_id} has. Check --replies.")
     return replies

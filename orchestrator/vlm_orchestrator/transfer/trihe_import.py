@@ -10,6 +10,7 @@ from duckdb import DuckDBPyConnection
 from vlm_orchestrator.benchmarks.trihe.data import questions_of
 from vlm_orchestrator.benchmarks.trihe.judges import KINDS
 from vlm_orchestrator.benchmarks.trihe.loading import annotations_hash, trihe_prompts
+from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.terminal import notice
@@ -36,7 +37,11 @@ class _Stored(NamedTuple):
 def import_trihe(store: Store, results: Results, near: Path, label: str | None, model: str | None) -> Imported:
     """Extends the run that holds another stage of the same results, if there is one."""
     settings = {"bench": "trihe", "data": annotations_hash(results.entries), "answers": results.name, "salt": ""}
-    prompts = trihe_prompts(None, near)
+    try:
+        prompts = trihe_prompts(None, near.resolve())
+    except UsageError:  # People edit the authors' scripts, and importing needs no prompt.
+        notice("The authors' scripts beside the file could not be read, so `judge` will use the built-in prompts.")
+        prompts = trihe_prompts("builtin", None)
     with store.journal() as journal, alone_with(store, "import"), ExitStack() as locks:
         with store.connection() as db:
             found = _earlier_run(db, results, settings, model) or {}
