@@ -2,8 +2,8 @@
 
 import ast
 import json
-import shutil
 from functools import partial
+from itertools import count
 
 from harness import HERE, table
 from server import N_CLAIMS
@@ -142,57 +142,48 @@ def growth(bench):
 
 
 def crowded_store(bench, n_calls):
-    """Many runs made from the rows of a real one, in its scopes but under new ids, so that none can be replayed."""
+    """A real run, and copies of all its rows under new ids and keys but in the same scopes."""
+
+    def renewed(name):
+        return f"left(sha256({name} || $copy), length({name}))"
+
+    ids = ("run_id", "recipe", "request_key", "call_id", "answer_call_id", "extraction_call_id")
+    new = {name: renewed(name) for name in ids}
+    new["call_ids"] = f"[{renewed('id')} FOR id IN call_ids]"
+    new["claims"] = f"[struct_update(c, call_id := {renewed('c.call_id')}) FOR c IN claims]"
     real = trihe(bench, judged=True)
-    crowded = bench.folder()
-    shutil.copy(real.cwd / "results.duckdb", crowded)
-    renamed = {
-        name: f"left(sha256({name} || $copy), length({name}))"
-        for name in ("run_id", "recipe", "request_key", "call_id", "answer_call_id", "extraction_call_id")
-    }
-    renamed["call_ids"] = f"[{renamed['call_id']} FOR call_id IN call_ids]"
-    renamed["claims"] = (
-        f"[struct_update(c, call_id := {renamed['call_id'].replace('call_id', 'c.call_id')}) FOR c IN claims]"
-    )
-    with Store(crowded / "results.duckdb").connection(write=True) as db:
-        db.execute(f"ATTACH '{real.cwd / 'results.duckdb'}' AS real (READ_ONLY)")
-        tables = db.execute(
-            """SELECT table_name, list(column_name) AS columns FROM duckdb_columns() JOIN duckdb_tables() t
-            USING (database_name, schema_name, table_name) WHERE database_name = 'real'
-            GROUP BY ALL HAVING 'run_id' IN columns"""
-        ).fetchall()
-        for name, columns in tables:
-            changes = ", ".join(f"{renamed[column]} AS {column}" for column in columns if column in renamed)
-            db.execute(f"DELETE FROM record.{name}")
-            for copy in range(-(-n_calls // real.calls)):
-                insert = f"INSERT INTO record.{name} SELECT * REPLACE ({changes}) FROM real.record.{name}"
-                db.execute(insert, {"copy": str(copy)})
-    return crowded
+    with Store(real.cwd / "results.duckdb").connection(write=True) as db:
+        listing = """SELECT table_name, list(column_name) AS columns FROM duckdb_columns()
+            SEMI JOIN duckdb_tables() USING (table_oid) GROUP BY table_name HAVING 'run_id' IN columns"""
+        for name, columns in db.execute(listing).fetchall():
+            changes = ", ".join(f"{new[column]} AS {column}" for column in columns if column in new)
+            db.execute(f"CREATE OR REPLACE TEMP TABLE original AS FROM record.{name}")
+            for copy in range(n_calls // real.calls):
+                db.execute(f"INSERT INTO record.{name} SELECT * REPLACE ({changes}) FROM original", {"copy": str(copy)})
+    return real.cwd
 
 
 def million(bench):
-    crowded, after = crowded_store(bench, bench.scaled(1_000_000)), {}
+    crowded, seeds = crowded_store(bench, bench.scaled(1_000_000)), count(1)
     n_calls = bench.sql("SELECT count(DISTINCT request_key) AS n FROM calls", crowded)[0]["n"]
-    stores = {"a new store": None, f"a store of {n_calls:,} calls": crowded}
+    name = f"{n_calls:,} calls stored ({(crowded / 'results.duckdb').stat().st_size / 1e9:.1f} GB)"
 
-    def new_run(store):
-        after[store] = folder = after.get(store) or bench.folder()
-        shutil.rmtree(folder)
-        folder.mkdir()
-        if stores[store]:
-            shutil.copy(stores[store] / "results.duckdb", folder)
-        return trihe(bench, "--label", "new", judged=True, cwd=folder)
+    def new_run(cwd):
+        return trihe(bench, "--seed", next(seeds), judged=True, cwd=cwd)  # Under a new seed nothing is replayed.
 
+    def race_stores(title, step, other, cwd):
+        small, large = bench.compare(title, {other: partial(step, cwd=cwd), name: partial(step, cwd=crowded)})
+        bench.target(f"{title}: slower with {name}", large.wall - small.wall, " s", most=2)
+        return small.cwd
+
+    one_run = race_stores("A new run", new_run, "a new store", None)
     commands = {
-        "`sql`, one run's scores": ["sql", "FROM trihe_scores WHERE label = 'new'"],
+        "`sql`, one run's scores": ["sql", "FROM trihe_scores WHERE run_id = (SELECT max(run_id) FROM record.runs)"],
         "`sql`, every run's scores": ["sql", "FROM trihe_scores"],
-        "`report`": ["report", "new"],
+        "`report`": ["report"],
     }
-    steps = {"A new run": new_run}
-    steps |= {name: lambda store, c=command: bench.ours(*c, cwd=after[store]) for name, command in commands.items()}
-    for name, step in steps.items():
-        small, large = bench.compare(name, {store: partial(step, store) for store in stores})
-        bench.target(f"{name}: slower with {n_calls:,} calls stored", large.wall - small.wall, " s", most=2)
+    for title, command in commands.items():
+        race_stores(title, partial(bench.ours, *command), "one run stored", one_run)
 
 
 CASES = {case.__name__: case for case in (answers, pipeline, fullness, startup, growth, million)}
