@@ -72,7 +72,7 @@ WITH mentions AS (
 )
 SELECT
     run_id, label, model, judge, is_relation, term, n_claims, n_hallucinated, n_hallucinated / n_claims AS rate,
-    if((j.settings->>'splits') = 'true', blamed, NULL) AS n_blamed
+    CASE WHEN (j.settings->>'splits') = 'true' THEN blamed END AS n_blamed
 FROM counts JOIN main.trihe_judges j USING (run_id, judge) JOIN record.latest_runs USING (run_id)
 WHERE n_hallucinated > 0;
 
@@ -111,6 +111,6 @@ WITH verdicts AS (
 SELECT
     run_id, label, model, judge_a, judge_b, coalesce(n_claims, 0) AS n_claims, agreement,
     1 - (1 - agreement) / nullif(share_a * (1 - share_b) + share_b * (1 - share_a), 0) AS kappa,
-    n_questions, if(isfinite(pearson), pearson, NULL) AS correlation
+    n_questions, CASE WHEN isfinite(pearson) THEN pearson END AS correlation
 FROM questions LEFT JOIN claims USING (run_id, judge_a, judge_b) JOIN record.latest_runs USING (run_id)
 ORDER BY run_id, judge_a, judge_b;
