@@ -77,7 +77,7 @@ def test_each_judge_has_its_table_and_names_stay_text(servers, cli, capsys, tmp_
     assert [float(row["hallu_i"]) for row in rows[:3]] == pytest.approx([hallu_i] * 3)
     assert rows[0]["label"].startswith("'=a_b") and rows[3]["cohort"].endswith("no judge")
     assert json.loads(printed("json"))[0]["label"] == AWKWARD
-    assert printed("table").count("ranked by Hallu-I") == 3
+    assert [line.endswith("by Hallu-I") for line in printed("table").splitlines() if "trihe," in line] == [1, 0, 0]
     assert rf"| =a\_b\|c\&d%\\e{{f}}\<i\>\*\[x\]\\x1b\[31m next | {100 * hallu_i:.1f} ± " in printed("markdown")
     latex = cli("report", "--format", "LaTeX").stdout
     assert r"& =a\_b\textbar{}c\&d\%\textbackslash{}e\{f\}\textless{}i\textgreater{}{*}{[}x{]}" in latex

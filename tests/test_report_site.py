@@ -145,6 +145,19 @@ def test_the_papers_figures_stand_beside_released_results(cli, shared, tmp_path)
     )
 
 
+def test_runs_with_no_scores_still_get_a_report(servers, tmp_path):
+    server = servers(lambda chat: "", ["m"])
+    for bench, options in (
+        ("kiva", {"data": kiva_script.write_data(tmp_path / "trials", "Reflect")}),
+        ("trihe", {"data": trihe_script.write_data(tmp_path / "scenes"), "judge": ["none"]}),
+        (str(EXAMPLE), {}),
+    ):
+        outcome = vlm_orchestrator.run(bench, base_url=server.url, limit=1, **options)
+    index = site_of(*(row["run_id"] for row in outcome.results.sql("FROM runs")))
+    assert index.read_text().count("incomplete: 0 of 1 items") == 3
+    assert [file.read_text().count("failed") > 0 for file in index.parent.glob("items/*-0.js")] == [True] * 3
+
+
 def test_bars_error_bars_and_chance_share_one_scale():
     bars = [Bar("full", "panel", 1.0), Bar("half", "panel", 0.5, 0.1), Bar("none", "panel", None), Bar("a", "b", None)]
     figure = ElementTree.fromstring(bar_panels(bars, {"panel": 0.25}))

@@ -17,7 +17,7 @@ _NAMES = "A label, the start of a run's id, or `last`."
 
 @app.command(rich_help_panel=PANEL)
 def report(
-    runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help=f"{_NAMES} None means all.")] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help=f"{_NAMES} With none, all runs.")] = None,
     db: Db = DEFAULT_DB,
     form: Annotated[
         Literal["table", "csv", "json", "markdown", "latex"],

@@ -9,7 +9,7 @@ from vlm_orchestrator.report.scores import family_of
 from vlm_orchestrator.report.tables import Format, write
 from vlm_orchestrator.terminal import notice, safe
 from vlm_store.errors import StoreError
-from vlm_store.store import Row, Store, Table
+from vlm_store.store import Row, Store, Table, fetch
 
 _ARGUMENTS = "($1, $2, judge_a := $3::VARCHAR, judge_b := $4::VARCHAR, released := $5)"
 _N_CHANGES_SHOWN = 10
@@ -31,10 +31,9 @@ def print_comparison(
         raise UsageError(f"A and B are both run {ids[0]}. Name another run, or two of its judges with --judge.")
     arguments = [*ids, *[*judges, None, None][:2], ids if same_data else on_partial_release(store, ids)]
     try:
-        conditions, summary, changed = (
-            store.query(f"FROM {macro}{_ARGUMENTS}", arguments)
-            for macro in ("compare_conditions", "compare", "compare_changes")
-        )
+        with store.connection() as db:
+            macros = ("compare_conditions", "compare", "compare_changes")
+            conditions, summary, changed = (fetch(db, f"FROM {macro}{_ARGUMENTS}", arguments) for macro in macros)
     except StoreError as refusal:
         raise UsageError(str(refusal).removeprefix("Invalid Input Error: ")) from None
     if not summary.rows:

@@ -1,6 +1,6 @@
 """Runs side by side. The store's `leaderboard` macro decides what may be ranked together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -17,10 +17,11 @@ _SCORES = {
     "custom": "FROM custom_scores",
 }
 _CAPTIONS = {
-    "kiva": "accuracy, % ± standard error over trials, ranked by the last stage{rules}",
-    "trihe": "hallucinated claims, % ± standard error, ranked by Hallu-I (lower is better){rules}",
+    "kiva": "accuracy, % ± standard error over trials{rules}",
+    "trihe": "hallucinated claims, % ± standard error (lower is better){rules}",
     "custom": "mean ± standard error",
 }
+_RANKED_BY = {"kiva": "; ranked by the last stage", "trihe": "; ranked by Hallu-I"}
 
 
 class Cohort(NamedTuple):
@@ -46,13 +47,13 @@ class Cohort(NamedTuple):
         return Table(names, [tuple(row.get(name) for name in names) for row in rows])
 
 
-def cohorts(store: Store, run_ids: Sequence[str], *, paper: bool) -> list[Cohort]:
+def cohorts(store: Store, run_ids: Sequence[str], *, paper: bool) -> Iterator[Cohort]:
     board = _board(store, run_ids, paper, lambda bench: _SCORES[family_of(bench)].format(paper=paper))
     rules = ", under the authors' rules" if paper else ""
-    return [
-        Cohort(bench, conditions, _CAPTIONS[family_of(bench)].format(rules=rules), list(runs))
-        for (bench, conditions), runs in groupby(board, lambda run: (run["bench"], run["cohort"]))
-    ]
+    for (bench, conditions), group in groupby(board, lambda run: (run["bench"], run["cohort"])):
+        runs, family = list(group), family_of(bench)
+        caption = _CAPTIONS[family].format(rules=rules) + (_RANKED_BY[family] if runs[0]["rank"] else "")
+        yield Cohort(bench, conditions, caption, runs)
 
 
 def print_leaderboard(store: Store, run_ids: Sequence[str], form: str, *, paper: bool) -> None:

@@ -27,7 +27,7 @@ _FOLDERS = re.compile(r"(?<![^\s(/=])(?:~|\w+:)?[/\\]\S.*[/\\](?=[^/\\])")
 
 def write_site(store: Store, run_ids: Sequence[str], folder: Path, *, paper: bool = False) -> Path:
     """Returns the page to open. `folder` must be new, empty or an earlier report."""
-    groups = cohorts(store, run_ids, paper=paper)
+    groups = list(cohorts(store, run_ids, paper=paper))
     runs = {run["run_id"]: run for cohort in groups for run in cohort.runs}
     for run in (run for cohort in groups for run in cohort.runs):
         run |= {name: run[name] and _FOLDERS.sub("", run[name]) for name in ("model", "label")}

@@ -38,7 +38,7 @@ def bar_panels(
     panels = {title: own for title in titles if (own := [bar for bar in bars if bar.panel == title])}
     labels = [_shortened(row) for row in rows]
     label_width = 10 + 0.6 * _FONT_SIZE * max(map(len, labels))  # as pygal reckons it
-    n_lines = -(-len(panels) // 6)
+    n_lines = -(-len(panels) // 5)
     per_line = -(-len(panels) // n_lines)
     width, height = (_WIDTH - label_width) / max(per_line, 2), 58 + _ROW * len(rows)
     size = {"width": f"{label_width + per_line * width:.0f}", "height": f"{n_lines * height}"}

@@ -1,6 +1,7 @@
 """What the overview page draws for each cohort of runs. Every number is read from a view."""
 
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -63,15 +64,19 @@ class Figures:
         return Table(list(next(iter(rows), ())), [tuple(row.values()) for row in rows])
 
     def judges_side_by_side(self, cohorts: list[Cohort]) -> Iterator[Figure]:
-        """A panel for each judge, since their rates are on different scales."""
-        entries = [(c, run, score) for c in cohorts if c.bench == "trihe" for run in c.runs for score in run["scores"]]
-        if len(entries) > len({run["run_id"] for _, run, _ in entries}):
-            bars = [
-                Bar(self._names[run["run_id"]], c.conditions.rpartition("judge ")[2], s["hallu_i"], s["hallu_i_se"])
-                for c, run, s in entries
+        """For cohorts that differ only in their judge."""
+        alike: dict[str, list[Bar]] = defaultdict(list)
+        for cohort in (cohort for cohort in cohorts if cohort.bench == "trihe"):
+            conditions, _, judge = cohort.conditions.partition(", judge ")
+            alike[conditions] += [
+                Bar(self._name(run), judge, row["hallu_i"], row["hallu_i_se"])
+                for run in cohort.runs
+                for row in run["scores"]
             ]
-            caption = "Hallu-I in %, ± one standard error over images. Judges differ in how strict they are."
-            yield Figure("Judges side by side", caption, bar_panels(bars, {}))
+        for conditions, bars in alike.items():
+            if len({bar.panel for bar in bars}) > 1:
+                caption = f"Hallu-I in % on {conditions}, ± one standard error over images."
+                yield Figure("Judges side by side", caption, bar_panels(bars, {}))
 
     def _kiva(self, cohort: Cohort) -> Iterator[Figure]:
         scores = self._rows(cohort, f"FROM {score_view(cohort.bench, paper=self._paper)} ORDER BY domain")
@@ -80,8 +85,8 @@ class Figures:
             if not (rows := [row for row in scores if row["stage"] == stage]):
                 continue
             bars = [Bar(r["run"], _DOMAINS.get(r["domain"]) or r["domain"], r["accuracy"], r["se"]) for r in rows]
-            caption = "Accuracy in %, ± one standard error over trials. The dashed line is chance"
-            caption += f" among the options that can be right ({rows[0]['chance']:.0%})."
+            caption = "Accuracy in %, ± one standard error over trials."
+            caption += f" The dashed line is chance ({rows[0]['chance']:.0%})."
             caption += " Asked unless the first answer was wrong." * (stage == "within" and len(rows) < len(scores))
             if is_papers:
                 bars += _published(cohort.bench, stage, {row["domain"] for row in rows})
@@ -98,7 +103,7 @@ class Figures:
                 is_even = stage == "extrapolation" or scores[0]["variant"] != "no-change"
                 marks = {f"({label})": 1 / len(even) for label in even if is_even}
                 caption = "% of readable answers that chose each label."
-                caption += " Options are shuffled, so an even hand would stay near the dashed line." * is_even
+                caption += " Options are shuffled, so a model with no bias stays near the dashed line." * is_even
                 yield Figure(f"Position bias: {stage}", caption, bar_panels(bars, marks), True)
             rows = self._rows(cohort, "FROM kiva_level_errors", stage)
             if any(row["chosen_kind"] for row in rows):
@@ -109,7 +114,7 @@ class Figures:
     def _trihe(self, cohort: Cohort) -> Iterator[Figure]:
         for letter, unit in ("i", "image"), ("q", "question"):
             bars = [
-                Bar(self._names[run["run_id"]], panel, row[column], row.get(f"{column}_se"))
+                Bar(self._name(run), panel, row[column], row.get(f"{column}_se"))
                 for run in cohort.runs
                 for row in run["scores"]
                 for panel, part in (("All errors", ""), ("Object", "object_"), ("Relation", "relation_"))
@@ -124,12 +129,16 @@ class Figures:
         if bars := [Bar(row["run"], row["metric"], row["mean"], row["se"]) for row in rows]:
             yield Figure("Metrics", "Mean ± one standard error.", bar_panels(bars, {}, percent=False))
 
+    def _name(self, run: Row) -> str:
+        """A figure may be shown without its table, so it says itself which runs are not like the rest."""
+        return self._names[run["run_id"]] + (f" ({run['unranked'].partition(':')[0]})" if run["unranked"] else "")
+
     def _rows(self, cohort: Cohort, sql: str, stage: str | None = None) -> list[Row]:
         """A query's rows for the cohort's runs, in their order, each with its `run`'s name."""
         if sql not in self._results:
             self._results[sql] = self._store.rows(sql)
         return [
-            {"run": self._names[run["run_id"]]} | row
+            {"run": self._name(run)} | row
             for run in cohort.runs
             for row in self._results[sql]
             if row["run_id"] == run["run_id"] and row.get("judge") == run["judge"] and stage in (None, row.get("stage"))

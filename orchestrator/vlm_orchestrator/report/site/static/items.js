@@ -1,5 +1,5 @@
 "use strict";
-const PAGE = 25, LONGEST = 20000, MOST_CHOICES = 60;
+const PAGE = 25, LONGEST = 6000, MOST_CHOICES = 60;
 const TONES = new Map([
   ["correct", "good"], ["supported", "good"], ["wrong", "bad"], ["hallucinated", "bad"],
   ["unparsed", "open"], ["failed", "open"], ["pending", "open"], ["no verdict", "open"],
