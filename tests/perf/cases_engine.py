@@ -109,7 +109,7 @@ def pipeline(bench):
 def fullness(bench):
     rows = []
     for latency, concurrency, copies in ((0.2, 32, 1), (2.0, 1024, 10)):
-        data, concurrency = copied_data(bench, copies), bench.scaled(concurrency, least=32)
+        data, concurrency = copied_data(bench, copies), bench.scaled(concurrency, least=8)
         name = f"{latency:g} s latency, concurrency {concurrency:,}"
         run = partial(trihe, bench, "--concurrency", concurrency, data=data, latency=latency)
         ours = bench.best({name: run})[name]
