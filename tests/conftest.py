@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import trihe_script
 from fake_server import FakeServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -76,3 +77,38 @@ def servers():
     yield make
     for server in made:
         server.stop()
+
+
+@pytest.fixture
+def trihe(servers, cli, tmp_path):
+    """Makes a server that is both model and judge, and a function that runs Tri-HE against it."""
+
+    def make(respond=trihe_script.respond, *, judge="llm", data=None, n_images=4, **server_settings):
+        server = servers(respond, **server_settings)
+        data = data or trihe_script.write_data(tmp_path / "data", n_images)
+        command = ["run", "--bench", "trihe", "--data", data, "--model", "fake", "--base-url", server.url]
+        command += ["--judge", judge, "--judge-model", "fake", "--judge-base-url", server.url]
+
+        def run(*flags, **settings):
+            return cli(*command, *flags, **settings)
+
+        run.command = command
+        return server, run
+
+    return make
+
+
+@pytest.fixture
+def background():
+    """Starts the command without waiting for it, and kills what is left after the test."""
+    started = []
+
+    def start(*args, **settings):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([COMMAND, *map(str, args)], **pipes, **settings))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()

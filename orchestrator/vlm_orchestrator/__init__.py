@@ -1,1 +1,37 @@
-"""Evaluate vision-language models."""
+"""Evaluate vision-language models. Names are imported on first use, so that the command starts quickly."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vlm_judges.choices import read_choice
+    from vlm_orchestrator.api import Outcome, Results, connect, run, run_async
+    from vlm_orchestrator.engine.task import Task
+    from vlm_orchestrator.errors import IncompleteError, UsageError
+    from vlm_orchestrator.messages import CallFailed, Image, Reply, assistant, system, user
+
+__all__ = [
+    "CallFailed",
+    "Image",
+    "IncompleteError",
+    "Outcome",
+    "Reply",
+    "Results",
+    "Task",
+    "UsageError",
+    "assistant",
+    "connect",
+    "read_choice",
+    "run",
+    "run_async",
+    "system",
+    "user",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in (".errors", ".messages", "vlm_judges.choices", ".engine.task", ".api"):
+            if hasattr(module := import_module(home, __name__), name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -40,22 +40,20 @@ def read_text(path: Path, limit: int) -> str:
         raise UsageError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
-def hash_images(paths: Iterable[Path]) -> str:
-    """One hash of the files' contents, in order."""
-    from vlm_transforms.images import check_size
+def hash_images(paths: Iterable[Path], *, are_images: bool = True) -> str:
+    """One hash of the files' contents, in order. An image that is cut off is found now, before any spending."""
+    from vlm_transforms.images import check_whole, read_bytes
 
     def hash_each(share: list[Path]) -> list[str]:
         hashes = []
         for path in share:
-            try:
-                check_size(path)
-                hashes.append(hashlib.sha256(path.read_bytes()).hexdigest())
-            except OSError as error:
-                raise UsageError(f"Cannot read {path}: {error.strerror}. Check --data.") from None
+            hashes.append(hashlib.sha256(data := read_bytes(path)).hexdigest())
+            if are_images:
+                check_whole(data, path)
         return hashes
 
     files = list(paths)
-    with ThreadPoolExecutor(4) as pool:
+    with ThreadPoolExecutor(2) as pool:
         return digest(list(pool.map(hash_each, (files[start : start + 64] for start in range(0, len(files), 64)))))
 
 

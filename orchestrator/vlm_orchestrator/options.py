@@ -1,6 +1,7 @@
 """What a run is asked to do. The command line and the Python API fill in the same record."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ class Options:
     """Each field is the `orchestrator run` flag of the same name."""
 
     bench: str
-    model: tuple[str, ...] = ()
+    model: Sequence[str] = ()
     base_url: str | None = None
     api_key_env: str | None = None
     api_key: str | None = field(default=None, repr=False)
@@ -52,15 +53,15 @@ class Options:
     max_cost: float | None = None
     batch: bool = False
     blind: bool = False
-    judge: tuple[str, ...] = ()
+    judge: Sequence[str] = ()
     judge_model: str | None = None
     judge_base_url: str | None = None
     judge_api_key_env: str | None = None
     extractor_model: str | None = None
     ignore_imported: bool = False
     mitigation: str | None = None
-    first_words: tuple[int, ...] = ()
-    concept: tuple[str, ...] = ()
+    first_words: Sequence[int] = ()
+    concept: Sequence[str] = ()
     setting: str | None = None
     variant: str | None = None
 
@@ -71,6 +72,9 @@ class Options:
         for name in ("data", "db"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, Path(value).expanduser().resolve())
+        if self.prompts:
+            named = self.prompts.lower() in ("paper", "builtin")
+            object.__setattr__(self, "prompts", self.prompts.lower() if named else str(Path(self.prompts).resolve()))
         if self.temperature is not None:  # 0 and 0.0 must hash alike.
             object.__setattr__(self, "temperature", float(self.temperature))
         for name in _RANGES:
@@ -102,7 +106,7 @@ def check_range(name: str, value: float | None, shown_as: str) -> None:
         raise UsageError(f"{shown_as} is {value:g}. Give a number that is {allowed}.")
 
 
-def choose(name: str, value: str, choices: "tuple[str, ...] | list[str]") -> str:
+def choose(name: str, value: str, choices: Sequence[str]) -> str:
     """The choice that `value` spells, in any letter case."""
     for choice in choices:
         if choice.lower() == value.lower().replace("_", "-"):

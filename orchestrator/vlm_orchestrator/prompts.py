@@ -36,13 +36,13 @@ class Prompts:
 def load_prompts(bench: str, builtin: Path, choice: str | None, paper: Callable[[], dict[str, str] | str]) -> Prompts:
     """`paper` gives the authors' templates, or the reason why there are none."""
     ours: dict[str, str] = read_toml(builtin)
-    if choice and choice.lower() == "builtin":
+    if choice == "builtin":
         return Prompts("builtin", ours)
     theirs = paper()
     default = Prompts("builtin", ours) if isinstance(theirs, str) else Prompts("paper", ours | theirs)
     if choice is None:
         return default
-    if choice.lower() == "paper":
+    if choice == "paper":
         if isinstance(theirs, str):
             raise UsageError(f"--prompts paper cannot be used: {theirs}. Use --prompts builtin.")
         return default

@@ -40,7 +40,6 @@ def literal(text: object) -> str:
 @contextmanager
 def opened(path: Path, *, write: bool) -> Iterator[DuckDBPyConnection]:
     with duckdb.connect(config=_CONFIG) as db:
-        db.execute("SET enable_progress_bar = false")
         try:
             if write and not path.exists():
                 _create(db, path)

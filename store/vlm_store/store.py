@@ -124,31 +124,37 @@ class Store:
 
         if not self.exists():
             raise StoreError(f"There are no results at {self.path}. Start with `orchestrator run`, or give --db.")
-        started, named = time.monotonic(), False
+        started, named, views_are_stale = time.monotonic(), False, False
         while True:
             with _IN_USE, ExitStack() as stack:
-                try:
-                    folded = not self._journals() or self.fold()
-                except database.ReadOnlyError:
-                    if not self.path.exists():
-                        raise
-                    folded = False
+                folded = not (views_are_stale or self._journals()) or self._fold_if_possible()
                 try:
                     db = stack.enter_context(database.opened(self.path, write=write))
+                    if folded and not database.views_are_current(db) and not views_are_stale:
+                        views_are_stale = True  # They are another release's, and folding replaces them.
+                        continue
+                    if not (write or folded):
+                        database.overlay(db, self._journals())
+                    yield db
+                    return
+                except duckdb.Error as error:
+                    raise StoreError(str(error)) from None
                 except database.LockedError as holder:
                     if not named and time.monotonic() - started > _QUIET_WAIT_S:
                         self._notify(f"Waiting for {holder} to close {self.path}. Nothing is lost; Ctrl-C gives up.")
                         named = True
-                else:
-                    try:
-                        if not write and not (folded and database.views_are_current(db)):
-                            database.overlay(db, self._journals())
-                        yield db
-                    except duckdb.Error as error:
-                        raise StoreError(str(error)) from None
-                    return
             if self.waiting_cancelled.wait(0.05):
                 raise StoreError(f"Gave up waiting for {self.path}.")
+
+    def _fold_if_possible(self) -> bool:
+        from vlm_store.database import ReadOnlyError
+
+        try:
+            return self.fold()
+        except ReadOnlyError:
+            if self.path.exists():
+                return False
+            raise
 
     def _journals(self) -> list[Path]:
         return sorted((self.folder / "journal").glob("*.jsonl"))

@@ -16,6 +16,7 @@ MAX_BYTES = 50_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")
 _EXIF_ORIENTATION = 0x0112
 _JPEG_END = b"\xff\xd9"
+_PNG_END = b"IEND\xaeB`\x82"
 
 # Our own, lower limit refuses the same files with a message that names them.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -68,6 +69,12 @@ def sendable(data: bytes, name: Path | str) -> Encoded:
             return Encoded(buffer.getvalue(), "image/jpeg", *flat.size)
         flat.save(buffer, "PNG", compress_level=3)
         return Encoded(buffer.getvalue(), "image/png", *flat.size)
+
+
+def check_whole(data: bytes, name: Path | str) -> None:
+    """Decodes only a file that does not end as a whole JPEG or PNG does."""
+    if not data.endswith((_JPEG_END, _PNG_END)):
+        decode_image(data, name)
 
 
 def check_size(path: Path) -> None:

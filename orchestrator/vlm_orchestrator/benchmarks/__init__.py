@@ -43,7 +43,10 @@ def load_benchmark(options: Options, model: str, *, has_openai_key: bool) -> Ben
 
 def load_for_judging(options: Options, store: Store, run: Row) -> Benchmark[Any]:
     if run["bench"] != "trihe":
-        raise UsageError(f"Run {run['run_id']} is a {run['bench']} run, and has nothing to judge. `report` shows it.")
+        raise UsageError(
+            f"Run {run['run_id']} is a {run['bench']} run: it has nothing to judge, and cannot be resumed if it was "
+            "imported. `report` shows its scores."
+        )
     from vlm_orchestrator.benchmarks.trihe.loading import from_store
 
     return from_store(options, store, run)

@@ -62,7 +62,7 @@ class Custom(Benchmark[CustomItem]):
         files = [value for row in rows for value in row.values() if isinstance(value, Path) and value.is_file()]
         plain = [{str(k): v.name if isinstance(v, Path) else _plain(v) for k, v in row.items()} for row in rows]
         self.settings = {
-            "data": digest([plain, hash_images(files)]),
+            "data": digest([plain, hash_images(files, are_images=False)]),
             "prompts": digest(self.path.read_bytes()),
             "repeats": repeats,
             "judge_model": options.judge_model,

@@ -1,5 +1,6 @@
 """Commands that send requests. Their parameters are the fields of `Options`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -68,11 +69,11 @@ def run(
     Example: orchestrator run --bench kiva --model gpt-6-luna --limit 28 --max-cost 1
     """
     given = dict(locals())
-    from vlm_orchestrator.cli.driving import drive
+    from vlm_orchestrator.driving import drive
     from vlm_orchestrator.engine.session import Session
     from vlm_orchestrator.options import Options
 
-    drive(Session(Options(**given)))
+    raise typer.Exit(drive(Session(Options(**given))))
 
 
 @app.command(rich_help_panel=PANEL)
@@ -99,10 +100,10 @@ def resume(
     Example: orchestrator resume last --base-url http://127.0.0.1:9000/v1
     """
     given = dict(locals())
-    from vlm_orchestrator.cli.driving import drive
+    from vlm_orchestrator.driving import drive
     from vlm_orchestrator.engine.continuing import resuming
 
-    drive(resuming(given.pop("run"), **given))
+    raise typer.Exit(drive(resuming(given.pop("run"), **given)))
 
 
 @app.command(rich_help_panel=PANEL)
@@ -135,7 +136,21 @@ def judge(
     Example: orchestrator judge last --judge llm --judge nli
     """
     given = dict(locals())
-    from vlm_orchestrator.cli.driving import drive
+    from vlm_orchestrator.driving import drive
     from vlm_orchestrator.engine.continuing import judging
 
-    drive(judging(given.pop("run"), **given))
+    raise typer.Exit(drive(judging(given.pop("run"), **given)))
+
+
+@app.command(rich_help_panel=PANEL)
+def demo(
+    output: Annotated[Path, typer.Option(metavar="DIR", help="For the samples, results and report.")] = Path("demo"),
+    db: Annotated[Path | None, option(None, "FILE", "The results file (DIR/results.duckdb).")] = None,
+) -> None:
+    """Run both benchmarks on drawn samples with a small real model. Needs no key, GPU or data.
+
+    Example: orchestrator demo
+    """
+    from vlm_orchestrator.demo import run_demo
+
+    raise typer.Exit(run_demo(output, db or output / DEFAULT_DB))

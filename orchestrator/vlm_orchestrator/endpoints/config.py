@@ -3,6 +3,7 @@
 import difflib
 import ipaddress
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def openai_url() -> str:
 
 def model_configs(options: Options) -> list[EndpointConfig]:
     """The endpoint of each model under test, with the key that the command gave."""
-    names: tuple[str | None, ...] = options.model or (None,)
+    names: Sequence[str | None] = options.model or (None,)
     configs = [_named(name, options.base_url, options) for name in names]
     if options.api_key or options.api_key_env:
         if len({config.base_url or config.preset for config in configs}) > 1:

@@ -20,8 +20,9 @@ from vlm_orchestrator.endpoints.requests import CAP_FIELDS, Dialect, Request
 from vlm_orchestrator.endpoints.responses import PASSING, REMEDIES, Completion, Failure, read_response
 from vlm_orchestrator.endpoints.transport import Transport
 from vlm_orchestrator.errors import IncompleteError, UsageError
-from vlm_orchestrator.serving.presets import PRESETS
+from vlm_orchestrator.serving.presets import extra_body_for
 from vlm_orchestrator.terminal import notice
+from vlm_store.errors import StoreError
 
 T = TypeVar("T")
 
@@ -46,12 +47,12 @@ class Endpoint:
         self.config, self.served, self.model, self.budget = config, served, served.model, budget
         self.dialect = Dialect.of(self.model, at_openai=config.is_openai, self_hosted=served.self_hosted)
         self.prices = Prices.of(config, self.model, self_hosted=served.self_hosted)
-        preset = next((preset for preset in PRESETS.values() if preset.model == self.model), None)
-        self.extra_body: dict[str, Any] = (preset.extra_body if preset else {}) | config.extra_body
+        self.extra_body: dict[str, Any] = extra_body_for(self.model) | config.extra_body
         self.transport = Transport(session, config)
         self.limiter = Limiter(config.concurrency, config.rpm, config.tpm)
         self.on_wire: set[asyncio.Task[Any] | None] = set()
         self.stopping = False
+        self._ended_by: Exception | None = None
         self._recovery: asyncio.Task[None] | None = None
         self._failing: set[Exchange] = set()
         self._troubled_since: float | None = None
@@ -90,7 +91,11 @@ class Endpoint:
             sleep=asyncio.sleep,
             reraise=True,
         )
-        return await retrying(self._attempt, exchange, on_reply)
+        try:
+            return await retrying(self._attempt, exchange, on_reply)
+        except (UsageError, IncompleteError, StoreError) as error:
+            self._ended_by = error  # It takes a moment to reach the top, and nothing may be sent meanwhile.
+            raise
 
     def stop(self) -> None:
         self.stopping = True
@@ -109,6 +114,8 @@ class Endpoint:
                     await asyncio.shield(self._recovery)
                 if self.budget.cap is not None and self.prices:
                     await stack.enter_async_context(self.budget.holding(self.most_cost(request)))
+                if self._ended_by:
+                    raise self._ended_by
                 self.on_wire.add(exchange.task)
                 sent_at = monotonic()
                 try:
@@ -148,7 +155,6 @@ class Endpoint:
             if not self._has_replied and len(self._failing) >= _WIDESPREAD:
                 raise UsageError(f"{self} rejects every request ({failure}). Check that it takes such requests.")
             return
-        self._troubled_since = self._troubled_since or now
         if failure.kind == "rate_limited" or failure.retry_after:
             self._check_patience(failure, failure.retry_after or 0)
             self.limiter.quota.refused(sent_at, failure.retry_after, now)
@@ -180,7 +186,8 @@ class Endpoint:
         self._recovery = None
 
     def _check_patience(self, failure: Failure, further_wait: float) -> float:
-        waited = monotonic() - (self._troubled_since or monotonic())
+        self._troubled_since = self._troubled_since or monotonic()
+        waited = monotonic() - self._troubled_since
         if waited + further_wait > self.config.patience:
             asked = f" and asks for {further_wait:.0f} s more" if further_wait else ""
             raise IncompleteError(

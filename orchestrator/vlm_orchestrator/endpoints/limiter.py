@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import deque
 from collections.abc import Mapping
 from time import monotonic
 
@@ -34,42 +35,62 @@ class Pace:
 
 
 class UnstatedQuota:
-    """Works out from refusals a rate that neither flags nor headers gave, and now and then tries a higher one."""
+    """Works out from refusals a rate that neither flags nor headers gave, and keeps trying a little higher.
+
+    Sending goes in stretches, each ended by a refusal and its pause.
+    """
 
     def __init__(self) -> None:
-        self.began = self.refused_at = self.paused_until = 0.0
-        self._rate, self._pause, self._accepted, self._early_refusals = math.inf, 0.0, 0, 0
-        self._pausing = False
+        self.paused_until = 0.0
+        self._starts: deque[tuple[float, int]] = deque(maxlen=64)  # of recent stretches: the time, the count accepted
+        self._n_accepted, self._refused_at, self._pausing, self._extra_pause = 0, 0.0, False, 0.0
+        self._rate, self._growth_s, self._near_limit, self._n_futile_cuts = math.inf, 1.0, False, 0
 
     def per_minute(self, now: float) -> float:
-        if self._pausing and self._accepted > 0:
-            self._measure()
-        elif self._pausing:  # Nothing got through, so the pause was too short, and tells nothing of the rate.
+        if self._pausing and now >= self.paused_until:
             self._pausing = False
-        progress = min(self._accepted / 800, (now - self.began) / (80 * max(self._pause, 0.1)))
-        return 60 * self._rate * (1 + max(0, progress) ** 2) / HEADROOM
+            if self._n_accepted > self._starts[-1][1]:
+                self._measure(now)
+            else:  # The last pause was too short, which tells nothing of the rate.
+                self._extra_pause = min(2 * self._extra_pause + 0.05, 1)
+                self.paused_until += self._extra_pause
+        return 60 * self._pace(now) / HEADROOM if self._starts else math.inf
 
     def sent(self, now: float) -> None:
-        self.began = self.began or now
-        self._accepted += 1
+        if not self._starts:
+            self._starts.append((now, 0))
+        self._n_accepted += 1
 
     def refused(self, sent_at: float, retry_after: float | None, now: float) -> None:
-        if sent_at >= self.began:
-            self._accepted -= 1
-        if sent_at > self.refused_at and not self._pausing:  # Requests that were on their way are the same refusal.
-            guess = 1 if self._accepted > 0 else min(2 * max(self._pause, 0.5), 8)
-            self._pausing, self.refused_at = True, now
-            self._pause = guess if retry_after is None else retry_after
-        self.paused_until = max(self.paused_until, now + (self._pause if retry_after is None else retry_after))
+        self._n_accepted -= 1
+        if sent_at > self._refused_at and not self._pausing:  # Requests that were on their way are the same refusal.
+            self._pausing, self._refused_at = True, now
+            retry_after = 1 if retry_after is None else retry_after
+        self.paused_until = max(self.paused_until, now + (retry_after or 0))
 
-    def _measure(self) -> None:
-        """A short burst used up what the pause has to refill. A long stretch ran only a little too fast."""
-        stretch, pause = max(self.refused_at - self.began, 1e-3), self.paused_until - self.refused_at
-        rate = self._accepted / (stretch + pause) if stretch < 3 * pause else self._accepted / stretch * 0.97
-        self._early_refusals = self._early_refusals + 1 if self._accepted < 40 and rate < 0.9 * self._rate else 0
-        # Refusals that keep coming however much we slow down are no quota.
-        self._rate = math.inf if self._early_refusals >= 4 else rate
-        self._pausing, self._accepted, self.began = False, 0, self.paused_until
+    def _pace(self, now: float) -> float:
+        """Just under a limit that we have felt it rises slowly, since each refusal costs a pause."""
+        began, n_before = self._starts[-1]
+        seconds, n_accepted = now - began, self._n_accepted - n_before
+        if self._near_limit:
+            return self._rate * (1 + min(seconds / self._growth_s, n_accepted / 800) ** 2)
+        return self._rate * (1 + min(seconds / 20, n_accepted / 300))
+
+    def _measure(self, now: float) -> None:
+        began, n_before = self._starts[-1]
+        stretch, pause, n_accepted = self._refused_at - began, now - self._refused_at, self._n_accepted - n_before
+        pace, average = self._pace(self._refused_at), n_accepted / max(stretch, 1e-3)
+        self._n_futile_cuts = self._n_futile_cuts + (stretch > pause) if n_accepted < 30 else 0
+        if self._n_futile_cuts > 4 and stretch > pause / 2:  # Refusals that go on however we slow down are no quota.
+            self._rate *= 1.5
+        elif stretch > max(0.8, pause / 2) and n_accepted >= 8:  # We ran only a little too fast.
+            self._rate = min(0.95 * pace, average if self._near_limit else 1.15 * average)
+            self._near_limit, self._growth_s = True, 120 * max(pause, 0.1)
+        else:  # A burst. What got through, pauses included, is a rate that the server can bear.
+            began, n_before = next((start for start in reversed(self._starts) if now - start[0] > 1), self._starts[0])
+            self._rate, self._near_limit = max(1, self._n_accepted - n_before) / (now - began), False
+        self._starts.append((now, self._n_accepted))
+        self._extra_pause = 0
 
 
 class Limiter:
@@ -116,10 +137,10 @@ class Limiter:
         return limit - remaining if limit and remaining is not None and remaining < limit else math.inf
 
     def _delay(self, now: float) -> float:
+        self._learnt.per_minute = self.quota.per_minute(now)
         if now < self.quota.paused_until:
             return self.quota.paused_until - now
         # A quick server states its limits, or a fault in the request, before a whole wave has gone out.
         if now < self._first_sent + _WARM_UP_S and self.in_flight > self._n_released // 4:
             return self._first_sent + _WARM_UP_S - now
-        self._learnt.per_minute = self.quota.per_minute(now)
         return max(self.requests.delay(now), self.tokens.delay(now), self._learnt.delay(now))

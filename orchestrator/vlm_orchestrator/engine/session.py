@@ -94,6 +94,7 @@ class Session:
                 for task in upkeep:
                     task.cancel()
         except ExceptionGroup as errors:
+            self.store.waiting_cancelled.set()
             self.stopped_by = _first_of(errors)
         finally:
             if n_in_flight := live.stop():
@@ -147,9 +148,8 @@ class Session:
             try:
                 journal.close()
             except StoreError as error:
-                raise StoreError(
-                    f"{error} The last {journal.n_unwritten} records are lost; the rest are kept."
-                ) from None
+                lost = f" The last {journal.n_unwritten} records are lost; the rest are kept."
+                self.stopped_by = StoreError(f"{error}{lost * bool(journal.n_unwritten)}")
 
     @asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[None]:

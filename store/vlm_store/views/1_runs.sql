@@ -25,13 +25,14 @@ WITH progress AS (
     SELECT run_id, count(*) FILTER (status = 'done') AS n_done, count(*) FILTER (status = 'failed') AS n_failed
     FROM main.items GROUP BY run_id
 ), spending AS (
-    SELECT run_id, count(*) AS n_calls, sum(cost_usd) AS cost_usd FROM record.calls GROUP BY run_id
+    SELECT run_id, count(*) AS n_calls, sum(cost_usd) AS cost_usd, count(*) - count(cost_usd) AS n_unpriced
+    FROM record.calls GROUP BY run_id
 )
 SELECT
     run_id, label, bench, model,
     CASE WHEN coalesce(p.n_done, 0) >= n_items THEN 'complete' ELSE 'incomplete' END AS status,
     n_items, coalesce(p.n_done, 0) AS n_done, coalesce(p.n_failed, 0) AS n_failed,
-    coalesce(s.n_calls, 0) AS n_calls, cost_usd,
+    coalesce(s.n_calls, 0) AS n_calls, cost_usd, coalesce(s.n_unpriced, 0) AS n_unpriced,
     prompt_source, started_at, recorded_at AS continued_at, settings, options, prompts
 FROM record.latest_runs LEFT JOIN progress p USING (run_id) LEFT JOIN spending s USING (run_id);
 

@@ -41,8 +41,9 @@ WITH judged AS (
         len([c FOR c IN claims IF c.verdict IS NULL AND NOT c.failed]) AS n_unparsed,
         len([c FOR c IN claims IF c.failed]) AS n_unjudged,
         [
-            {'verdict': if(paper, c.paper_verdict, c.verdict), 'part': if(paper, c.paper_error_part, c.error_part)}
-            FOR c IN claims IF if(paper, NOT c.failed, c.verdict IS NOT NULL)
+            CASE WHEN paper THEN {'verdict': c.paper_verdict, 'part': c.paper_error_part}
+                 ELSE {'verdict': c.verdict, 'part': c.error_part} END
+            FOR c IN claims IF CASE WHEN paper THEN NOT c.failed ELSE c.verdict IS NOT NULL END
         ] AS counted
     FROM record.latest_judgements
 )
@@ -59,13 +60,21 @@ SELECT
     len([c FOR c IN counted IF c.part = 'relation']) AS n_relation,
     settings->>'splits' = 'true' AS splits,
     n_hallucinated / nullif(n_counted, 0) AS rate,
-    if(splits, n_object / nullif(n_counted, 0), NULL) AS object_rate,
-    if(splits, n_relation / nullif(n_counted, 0), NULL) AS relation_rate
+    CASE WHEN splits THEN n_object / nullif(n_counted, 0) END AS object_rate,
+    CASE WHEN splits THEN n_relation / nullif(n_counted, 0) END AS relation_rate
 FROM main.trihe_answers a
 JOIN main.trihe_judges USING (run_id)
 LEFT JOIN judged USING (run_id, item, judge_id);
 
 CREATE OR REPLACE VIEW trihe_questions AS FROM trihe_questions_under(false);
+
+-- Aggregates over images, each given by its count of scored questions and the sums of their rates.
+CREATE OR REPLACE MACRO trihe_rates(n, total, object_total, relation_total) AS {
+    'hallu_i': avg(total / n), 'hallu_q': sum(total) / sum(n),
+    'object_hallu_i': avg(object_total / n), 'object_hallu_q': sum(object_total) / sum(n),
+    'relation_hallu_i': avg(relation_total / n), 'relation_hallu_q': sum(relation_total) / sum(n),
+    'hallu_i_se': stddev_samp(total / n) / sqrt(count(total)), 'hallu_q_se': clustered_se(total, n)
+};
 
 CREATE OR REPLACE MACRO trihe_scores_under(paper) AS TABLE
 WITH images AS (
@@ -81,15 +90,12 @@ WITH images AS (
 )
 SELECT
     run_id, label, model, judge, judge_model,
-    avg(total / n) AS hallu_i, sum(total) / sum(n) AS hallu_q,
-    avg(object_total / n) AS object_hallu_i, sum(object_total) / sum(n) AS object_hallu_q,
-    avg(relation_total / n) AS relation_hallu_i, sum(relation_total) / sum(n) AS relation_hallu_q,
-    stddev_samp(total / n) / sqrt(count(total)) AS hallu_i_se, clustered_se(total, n) AS hallu_q_se,
+    unnest(trihe_rates(n, total, object_total, relation_total)),
     n_items AS n_questions,
     coalesce(sum(n), 0)::BIGINT AS n_scored,
     coalesce(sum(no_claims), 0)::BIGINT AS n_no_claims,
     coalesce(sum(failed), 0)::BIGINT AS n_failed,
-    n_items - n_scored - n_no_claims - n_failed AS n_pending,
+    (n_items - coalesce(sum(n + no_claims + failed), 0))::BIGINT AS n_pending,
     coalesce(sum(refused), 0)::BIGINT AS n_refused,
     coalesce(sum(truncated), 0)::BIGINT AS n_truncated,
     coalesce(sum(claims), 0)::BIGINT AS n_claims,

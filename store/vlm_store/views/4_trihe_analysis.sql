@@ -35,10 +35,7 @@ WITH first_words AS (
 )
 SELECT
     run_id, label, model, judge, slice, words,
-    avg(total / n) AS hallu_i, sum(total) / sum(n) AS hallu_q,
-    avg(object_total / n) AS object_hallu_i, sum(object_total) / sum(n) AS object_hallu_q,
-    avg(relation_total / n) AS relation_hallu_i, sum(relation_total) / sum(n) AS relation_hallu_q,
-    stddev_samp(total / n) / sqrt(count(total)) AS hallu_i_se, clustered_se(total, n) AS hallu_q_se,
+    unnest(trihe_rates(n, total, object_total, relation_total)),
     sum(questions)::BIGINT AS n_questions, sum(n)::BIGINT AS n_scored, sum(claims)::BIGINT AS n_claims,
     sum(all_words) / sum(questions) AS mean_words
 FROM images JOIN record.latest_runs USING (run_id)

@@ -6,8 +6,6 @@ import signal
 import sys
 from contextlib import suppress
 
-import typer
-
 from vlm_orchestrator.engine.session import Session
 from vlm_orchestrator.errors import IncompleteError
 from vlm_orchestrator.report import narration
@@ -19,32 +17,36 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SHOW_CURSOR = "\x1b[?25h"
 
 
-def drive(session: Session) -> None:
+def drive(session: Session) -> int:
+    """Returns the exit status."""
     signal_number = _execute(session)
-    if not session.started:
-        if signal_number:
-            raise typer.Exit(128 + signal_number)
+    if session.started:
+        _conclude(session, interrupted=bool(signal_number))
+    elif not signal_number:
         from vlm_orchestrator.report.estimate import print_estimate
 
-        return print_estimate(session.dry, batch=session.options.batch)
+        print_estimate(session.dry, batch=session.options.batch)
+        return 0
+    if signal_number:
+        return 128 + signal_number
+    if session.stopped_by:
+        return 1 if isinstance(session.stopped_by, IncompleteError | StoreError) else 2
+    return int(not all(run.is_complete for run in session.runs))
+
+
+def _conclude(session: Session, *, interrupted: bool) -> None:
     narration.summary(session.runs, session.ledger)
-    error = session.stopped_by
     try:
-        if error or signal_number:
+        if interrupted or session.stopped_by:
             session.store.fold()
         else:
             print_scores(session.store, [run.id for run in session.runs])
     except StoreError as unwritable:
-        error = error or unwritable
-    if error:
-        notice(f"Error: {error}")
+        session.stopped_by = session.stopped_by or unwritable
+    if session.stopped_by:
+        notice(f"Error: {session.stopped_by}")
     if commands := session.commands_to_finish():
-        notice("Everything received is kept. To finish, run the same command again, or:\n  " + "\n  ".join(commands))
-    if signal_number:
-        raise typer.Exit(128 + signal_number)
-    if error or commands:
-        raise typer.Exit(2 if error and not isinstance(error, IncompleteError | StoreError) else 1)
-    return None
+        notice("\n  ".join(["Not finished. What was stored is not paid for again. To go on:", *commands]))
 
 
 def _execute(session: Session) -> int:

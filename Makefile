@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SERVE = $(if $(MODEL),--model $(MODEL)) $(ARGS)
+
+.PHONY: install install-local demo test lint check-wheel check-vllm bench serve-llava serve-mantis serve-small pins
+
+install: .venv/.core  ## The command, without PyTorch
+	@echo "Installed. Run: source .venv/bin/activate && orchestrator --help"
+
+install-local: .venv/.local  ## Adds the local judges and the small CPU server
+
+demo: .venv/.local
+	$(BIN)/orchestrator demo
+	@echo "To use the command: source .venv/bin/activate"
+
+serve-llava serve-mantis: serve-%: .venv/.core  ## 13B: make serve-llava MODEL=llava-hf/llava-1.5-13b-hf
+	@exec $(BIN)/orchestrator serve $* $(SERVE)
+
+serve-small: .venv/.local
+	@exec $(BIN)/orchestrator serve small $(SERVE)
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist worksteal $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-wheel: .venv/.dev  ## Installs the wheel outside the checkout and runs both benchmarks from it
+	$(BIN)/pytest tests/check_wheel.py
+
+check-vllm: .venv/.dev  ## Installs each pinned vLLM (9 GB each) and checks our flags and requests against it
+	$(BIN)/pytest tests/vllm_check/check_vllm.py
+
+bench: .venv/.dev
+	$(BIN)/python tests/perf/bench.py $(ARGS)
+
+pins: .venv/.dev  ## Writes the versions in .venv to constraints.txt
+	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed. Name one with PYTHON=." if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/.core: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+.venv/.local: .venv/.core
+	$(PIP) --editable '.[local]'
+	@touch $@
+
+.venv/.dev: .venv/.local
+	$(PIP) --editable '.[local,dev]'
+	@touch $@

@@ -1,0 +1,50 @@
+"""Both benchmarks on samples drawn on the spot, answered by a small real model on the CPU."""
+
+import shlex
+from pathlib import Path
+
+from vlm_judges.local import require_local
+from vlm_orchestrator.driving import drive
+from vlm_orchestrator.engine.session import Session
+from vlm_orchestrator.options import Options
+from vlm_orchestrator.report.site import write_site
+from vlm_orchestrator.serving.process import serving
+from vlm_orchestrator.terminal import notice, safe
+from vlm_transforms import generation, recipes
+from vlm_transforms.scenes import write_scenes
+
+_CAVEAT = "These are a few drawn samples and a very small model: not the papers' benchmarks, and not scores to quote."
+_QUERIES = (
+    "SELECT domain, stage, expected, chosen, outcome FROM kiva_answers",
+    "SELECT sentence, verdict, score FROM trihe_claims",
+    "SELECT stage, count(*) AS calls, avg(latency_ms) AS ms FROM calls GROUP BY stage",
+)
+
+
+def run_demo(folder: Path, db: Path) -> int:
+    """Returns the exit status."""
+    require_local()
+    notice(_CAVEAT)
+    trials, scenes = folder / "trials", folder / "scenes"
+    if not (trials / "transformed objects").exists():
+        generation.generate(trials, recipes.subdomains("kiva", None, None))
+    if not (scenes / "data" / "tri-he.json").exists():
+        write_scenes(scenes, 4)
+    run_ids = []
+    with serving("small", port=0) as url:
+        for options in (
+            Options("kiva", ["small"], url, data=trials, db=db, limit=5, repeats=1, max_tokens=48, concurrency=2),
+            Options("trihe", ["small"], url, data=scenes, db=db, judge=["nli-sentence"], max_tokens=48, concurrency=2),
+        ):
+            notice("")
+            session = Session(options)
+            # A reply that is cut off is counted in the tables, and is no reason to end the demo.
+            if (status := drive(session)) > 1 or session.stopped_by:
+                return status
+            run_ids.append(session.runs[0].id)
+    write_site(session.store, run_ids, folder / "report")
+    queries = "".join(f'\n  orchestrator sql --db {shlex.quote(str(db))} "{query}"' for query in _QUERIES)
+    print(
+        safe(f"\n{_CAVEAT}\n\nOpen {folder / 'report' / 'index.html'} to see every picture and reply, or try:{queries}")
+    )
+    return 0

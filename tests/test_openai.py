@@ -1,0 +1,179 @@
+"""OpenAI's dialect, prices, the spending cap and batch jobs, against a stand-in on loopback."""
+
+import json
+import re
+
+import pytest
+from aiohttp import web
+from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
+from PIL import Image
+from pydantic import ConfigDict, TypeAdapter
+
+import trihe_script as script
+from fake_server import Chat, completion, error
+from trihe_script import SIX_SCORES
+from vlm_orchestrator.engine import batch_rounds
+
+LUNA = "gpt-6-luna"
+USAGE = {
+    "prompt_tokens": 1000,
+    "completion_tokens": 200,
+    "prompt_tokens_details": {"cached_tokens": 400, "cache_write_tokens": 100},
+    "completion_tokens_details": {"reasoning_tokens": 150},
+}
+COST = (500 * 0.10 + 400 * 0.01 + 100 * 0.125 + 200 * 0.50) / 1e6
+
+
+def reply(chat):
+    return completion(script.respond(chat), model=chat.model, usage=USAGE)
+
+
+class Batches:
+    """`outcome(job)` gives a job's state and how many of its requests were answered."""
+
+    def __init__(self):
+        self.files, self.jobs, self.answered = {}, [], []
+        self.outcome = lambda job: ("completed", None)
+        self.lose_next_creation = False
+        self.routes = [
+            web.post("/v1/files", self.upload),
+            web.get("/v1/files/{id}/content", self.content),
+            web.post("/v1/batches", self.create),
+            web.get("/v1/batches", self.listing),
+            web.get("/v1/batches/{id}", self.retrieve),
+        ]
+
+    def keep(self, lines):
+        self.files[name := f"file-{len(self.files)}"] = lines
+        return name
+
+    async def upload(self, request):
+        form = await request.post()
+        assert form["purpose"] == "batch"
+        with form["file"].file as file:
+            return web.json_response({"id": self.keep([json.loads(line) for line in file])})
+
+    async def content(self, request):
+        return web.Response(text="\n".join(map(json.dumps, self.files[request.match_info["id"]])))
+
+    async def create(self, request):
+        self.jobs.append(await request.json() | {"id": f"batch-{len(self.jobs)}", "status": "validating"})
+        if self.lose_next_creation:
+            self.lose_next_creation = False
+            return error(500)
+        return web.json_response(self.jobs[-1])
+
+    async def listing(self, _):
+        return web.json_response({"data": self.jobs, "has_more": False})
+
+    async def retrieve(self, request):
+        job = next(job for job in self.jobs if job["id"] == request.match_info["id"])
+        if job["status"] in ("validating", "in_progress"):
+            job["status"], n_done = self.outcome(job)
+            if job["status"] not in ("in_progress", "failed"):
+                lines = self.files[job["input_file_id"]]
+                done, rest = lines[:n_done], lines[len(lines) if n_done is None else n_done :]
+                self.answered += [line["custom_id"] for line in done]
+                results = [
+                    line | {"response": {"status_code": 200, "body": reply(Chat(line["body"]))}} for line in done
+                ]
+                job["output_file_id"] = self.keep(results[::-1])
+                failed = {"status_code": 500, "body": {}} if job["status"] == "completed" else None
+                job["error_file_id"] = self.keep([line | {"response": failed} for line in rest]) if rest else None
+        return web.json_response(job)
+
+
+@pytest.fixture
+def openai(servers, cli, tmp_path, monkeypatch):
+    batches = Batches()
+    server = servers(reply, models=[LUNA, "gpt-4o", "mystery"], key="sk-test-key", routes=batches.routes)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test-key")
+    server.batches, server.data = batches, script.write_data(tmp_path / "data")
+    server.command = ["run", "--bench", "trihe", "--data", server.data]
+    server.run = lambda *flags, model=LUNA, **settings: cli(*server.command, "--model", model, *flags, **settings)
+    return server
+
+
+def test_default_requests_fit_the_sdks_types_and_a_reasoning_model(openai, sql):
+    Image.new("RGB", (1000, 1000)).save(openai.data / "data/usage_figures/100.jpg")
+    assert f"llm ({LUNA})" in openai.run().stderr
+    adapter = TypeAdapter(list[CompletionCreateParamsNonStreaming], config=ConfigDict(extra="forbid"))
+    for body in adapter.validate_python([chat.body for chat in openai.chats]):
+        assert body.keys() == {"model", "messages", "prompt_cache_options"}
+        for message in body["messages"]:  # The SDK's iterables are checked as they are read.
+            assert list(message["content"])
+    marked = [chat for chat in openai.chats if "prompt_cache_breakpoint" in json.dumps(chat.body)]
+    assert [chat.text[-10:] for chat in marked] == ["picture 0?"] * 3
+    assert sql("SELECT DISTINCT cost_usd, cached_tokens, reasoning_tokens FROM calls") == [
+        {"cost_usd": pytest.approx(COST), "cached_tokens": 400, "reasoning_tokens": 150}
+    ]
+    openai.run("--judge", "none", "--limit", 1, model="gpt-4o")
+    assert {name: value for name, value in openai.chats[-1].body.items() if name != "messages"} == {
+        "model": "gpt-4o",
+        "temperature": 0,
+        "max_completion_tokens": 1024,
+    }
+
+
+def test_a_dry_run_counts_what_is_left_and_sends_nothing(openai, tmp_path):
+    out = openai.run("--dry-run").stdout
+    assert re.search(r"total +84 +\d+ +\d+ +\$0\.00\d\d", out), out
+    assert "What is thing" in out
+    assert (openai.chats, list(tmp_path.glob("results*"))) == ([], [])
+    openai.run("--limit", 10)
+    assert re.search(r"total +14 ", openai.run("--dry-run").stdout)
+
+
+@pytest.mark.parametrize("mode", [(), ("--batch",)])
+def test_the_cap_is_never_passed_and_the_run_goes_on_under_a_higher_one(openai, cli, sql, mode):
+    stderr = openai.run("--max-cost", 0.0048 if mode == () else 0.0028, *mode, status=1).stderr
+    (run,) = sql("FROM runs")
+    assert 0 < run["cost_usd"] <= (0.0048 if mode == () else 0.0028)
+    assert all(chat.body["max_completion_tokens"] == 8192 for chat in openai.chats)
+    cli(*stderr.splitlines()[-1].split()[1:])
+    assert len(openai.chats) + len(openai.batches.answered) == script.n_calls(openai.data)
+
+
+def test_an_unknown_price_is_null_and_cannot_be_capped(openai, sql):
+    assert "price of mystery" in openai.run("--max-cost", 5, model="mystery", status=2).stderr
+    openai.run("--judge", "none", model="mystery")
+    assert sql("SELECT DISTINCT cost_usd FROM calls") == [{"cost_usd": None}]
+
+
+def test_a_batch_takes_one_round_a_stage_at_half_price_while_a_local_model_stays_live(openai, servers, sql):
+    local = servers(script.respond)
+    openai.batches.lose_next_creation = True
+    openai.run("--batch", "--base-url", local.url, model="fake")
+    assert (len(local.chats), len(openai.chats), len(openai.batches.jobs)) == (12, 0, 2)
+    assert sql(SIX_SCORES) == [pytest.approx(script.expected_scores(openai.data))]
+    assert sql("SELECT DISTINCT cost_usd FROM calls WHERE role != 'model'") == [{"cost_usd": pytest.approx(COST / 2)}]
+
+
+def test_a_closed_laptop_pays_nothing_twice_even_without_the_flag(openai, background, sql):
+    openai.batches.outcome = lambda job: ("in_progress", None)
+    process = background(*openai.command, "--model", LUNA, "--batch")
+    assert any("in_progress" in line for line in process.stderr)
+    process.kill()
+    openai.batches.outcome = lambda job: ("completed", None)
+    openai.run()
+    assert (len(openai.batches.jobs), len(openai.batches.answered)) == (1, 12)
+    assert len(openai.chats) == script.n_calls(openai.data) - 12
+    assert sql(SIX_SCORES) == [pytest.approx(script.expected_scores(openai.data))]
+
+
+def test_jobs_that_end_badly_keep_what_finished_and_resend_the_rest(openai, sql):
+    endings = {0: ("expired", 5), 1: ("cancelled", 3), 3: ("failed", 0), 4: ("completed", 4)}
+    openai.batches.outcome = lambda job: endings.get(openai.batches.jobs.index(job), ("completed", None))
+    openai.run("--batch")
+    assert len(openai.batches.answered) == len(set(openai.batches.answered)) == script.n_calls(openai.data)
+    assert sql(SIX_SCORES) == [pytest.approx(script.expected_scores(openai.data))]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_REQUESTS", 5), ("MAX_BYTES", 7000)])
+def test_files_are_split_by_count_and_by_bytes(openai, monkeypatch, limit, value):
+    import vlm_orchestrator
+
+    monkeypatch.setattr(batch_rounds, limit, value)
+    assert vlm_orchestrator.run("trihe", LUNA, data=openai.data, judge="none", batch=True).complete
+    assert [len(openai.batches.files[job["input_file_id"]]) for job in openai.batches.jobs] == [5, 5, 2]
