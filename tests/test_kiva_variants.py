@@ -110,3 +110,11 @@ def test_the_papers_reading_brackets_a_bare_letter_from_mantis_alone(servers, da
     query = run(server, data, model=("my-mantis", "other"), setting="multi", variant="extrapolation-only", limit=1)
     rows = query("SELECT DISTINCT model, chosen, paper_chosen FROM kiva_answers JOIN runs USING (run_id) ORDER BY 1")
     assert [tuple(row.values()) for row in rows] == [("my-mantis", "B", "B"), ("other", "B", None)]
+
+
+@pytest.mark.parametrize(("variant", "n_marks"), [("standard", 1), ("extrapolation-only", 0), ("in-context", 2)])
+def test_only_a_prefix_that_is_sent_again_is_marked_for_the_prompt_cache(servers, data, monkeypatch, variant, n_marks):
+    server = servers(first_option, models=["gpt-6-luna"])
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    run(server, data, model="gpt-6-luna", api_key="sk-test", variant=variant, limit=1, repeats=1)
+    assert str(server.chats[-1].messages).count("prompt_cache_breakpoint") == n_marks

@@ -11,6 +11,8 @@ from vlm_orchestrator.messages import CallFailed, Mark, Part, Reply, assistant, 
 from vlm_orchestrator.prompts import Prompts
 from vlm_store.store import Row
 
+_PICTURES = {"A": "", "B": "", "C": "", "D": "None of the options apply"}  # as models tend to word D
+_SKIPPED = {"outcome": "skipped", "paper_outcome": "skipped"}
 _TYPICAL_REASONS = "Reply # looks at both pictures, and gives one step of its reasoning in each sentence. " * 9
 
 
@@ -34,13 +36,11 @@ class Conversation:
         """Fills `answers` stage by stage, so that a failure leaves the earlier ones standing."""
         self._puzzle, self._is_lesson, self._is_opened, self.answers = puzzle, is_lesson, False, {}
         for stage in self._variant.stages:
-            if stage == "within" and self._was_wrong("outcome"):
-                self.answers[stage] = {"outcome": "skipped", "paper_outcome": "skipped"}
-                continue
-            self.answers[stage] = answer = await self._ask(stage)
+            is_skipped = stage == "within" and self._was_wrong("outcome")
+            self.answers[stage] = answer = _SKIPPED if is_skipped else await self._ask(stage)
             if not is_lesson:
                 self._task.passed(stage)
-            elif answer["outcome"] != "correct":
+            elif answer["outcome"] in ("wrong", "unparsed"):
                 await self.say(stage, self._fill(f"lesson_after_{stage}", stage))
 
     async def _ask(self, stage: str) -> Row:
@@ -112,10 +112,10 @@ class Conversation:
         )
 
     def _choice(self, stage: str, reply: Reply) -> str | None:
+        if reply.status == "refused":
+            return None
         wordings = {label: option.name for label, option in self._puzzle.questions[stage].items()}
-        if stage == "extrapolation":
-            wordings |= dict.fromkeys("ABC", "")
-        return None if reply.status == "refused" else read_choice(reply.text, wordings)
+        return read_choice(reply.text, _PICTURES if stage == "extrapolation" else wordings)
 
     def _marked(self, stage: str, reply: Reply, expected: str) -> Row:
         options, text = self._puzzle.questions[stage], reply.text
