@@ -7,6 +7,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 import duckdb
@@ -52,17 +53,16 @@ def test_kills_at_random_moments_cost_only_the_requests_in_flight(trihe, backgro
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_keeps_what_is_on_its_way(trihe, background, cli, sql, tmp_path, number):
     async def held(chat):
-        while holding:
-            await asyncio.sleep(0.01)
+        await asyncio.to_thread(released.wait, 60)
         return script.respond(chat)
 
-    holding = True
+    released = threading.Event()
     server, run = trihe(held)
     process = background(*run.command, "--concurrency", 3)
     server.wait_for(3)
     process.send_signal(number)
     wait_for_line(process, "Waiting for 3 replies")
-    holding = False
+    released.set()
     command = process.stderr.read().splitlines()[-1].split()
     assert (process.wait(), len(server.chats), len(sql("FROM calls"))) == (128 + number, 3, 3)
     cli(*command[1:])

@@ -93,7 +93,7 @@ def test_each_key_goes_to_its_own_endpoint_and_into_no_file(servers, cli, tmp_pa
     command = ["run", "--bench", "trihe", "--data", script.write_data(tmp_path / "data"), "--base-url", model.url]
     done = cli(*command, "--api-key", keys["MY_KEY"], env=keys | {"OPENAI_BASE_URL": openai.url}, status=1)
     assert (model.keys_seen, openai.keys_seen) == ({keys["MY_KEY"]}, {keys["OPENAI_API_KEY"]})
-    tables = "SELECT c::TEXT FROM record.calls c UNION ALL SELECT a::TEXT FROM attempts a UNION ALL SELECT r::TEXT FROM runs r"
+    tables = " UNION ALL ".join(f"SELECT t::TEXT FROM {name} t" for name in ("calls", "attempts", "runs"))
     everything = done.stdout + done.stderr + cli("sql", tables, "--format", "json").stdout
     everything += "".join(p.read_bytes().decode("latin-1") for p in tmp_path.glob("results*/**/*") if p.is_file())
     assert "Bearer [key]" in everything

@@ -23,7 +23,7 @@ async def fault(kind, chat):
             chat.http.transport.abort()
             return web.Response()
         case 3:
-            await asyncio.Future()
+            return await asyncio.Future()
         case 4:
             return web.Response(text='{"choices": [{"mess')
         case 5:

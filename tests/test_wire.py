@@ -113,7 +113,7 @@ class SimulatedClock(selectors.SelectSelector):
 
 
 def simulate(monkeypatch, admit, n_requests, latency, retry_after, rpm=None):
-    """Drives a limiter in simulated time. `admit(now, accepted)` is the server's quota. Returns seconds and refusals."""
+    """Drives a limiter in simulated time. `admit(now, accepted)` is the quota. Returns seconds and refusals."""
     clock, accepted, refused = SimulatedClock(), [], []
     monkeypatch.setattr(limiter, "monotonic", lambda: clock.now)
     rng, queue = random.Random(0), iter(range(n_requests))

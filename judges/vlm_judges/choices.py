@@ -157,14 +157,21 @@ def _follows_step(label: str, earlier: str) -> bool:
 
 def _opening(text: str) -> str | None:
     """The first label named, if it leads its line and does not merely begin a list of the options."""
+    line, newline, rest = text.partition("\n")
+    if line.startswith("«"):  # The options may be listed on one line, a sentence each.
+        text = re.sub(r"[.;] «", "\n«", line) + newline + rest
     leads = _LEADS_LINE.finditer(text)
     first, second = next(leads, None), next(leads, None)
     if not first or "«" in text[: first.start()] or _DENIED.match(first[3]):
         return None
-    if second and second[1] == first[1] and second[2] > first[2] and bool(second[3]) == bool(first[3]):
+    if second and second[1] == first[1] and second[2] > first[2] and _describes(second) == _describes(first):
         return None
     # After an introduction, a label with a description is more likely an option under discussion than the answer.
     return first[2] if not first.start() or len(first[3].split()) < 6 else None
+
+
+def _describes(lead: re.Match[str]) -> bool:
+    return any(map(str.isalpha, lead[3]))
 
 
 def _stances(text: str) -> Iterator[tuple[str, str]]:

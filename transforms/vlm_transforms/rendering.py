@@ -51,15 +51,22 @@ def _single(image: Image.Image, look: Look) -> Image.Image:
 def _tint(image: Image.Image, colour: str) -> Image.Image:
     alpha = image.getchannel("A")
     if colour == "Grey":
-        # Pillow rounds in single precision; the released pictures were floored in double.
-        import numpy as np
-
-        pixels = np.asarray(image)
-        grey = Image.fromarray((pixels[..., 0] * 0.299 + pixels[..., 1] * 0.587 + pixels[..., 2] * 0.114).astype("u1"))
+        grey = _grey(image)
         tinted = Image.merge("RGBA", (grey, grey, grey, alpha))
     else:
         tinted = image.point(_TINT_TABLES[colour])
     return Image.composite(tinted, image, alpha.point([0] + [255] * 255, "1"))
+
+
+def _grey(image: Image.Image) -> Image.Image:
+    """Pillow rounds in single precision; the released pictures were floored in double."""
+    box = image.getbbox() or (0, 0, 1, 1)
+    part, grey = image.crop(box), Image.new("L", image.size)
+    pixels = part.tobytes()
+    channels = zip(pixels[0::4], pixels[1::4], pixels[2::4], strict=True)
+    levels = bytes([int(red * 0.299 + green * 0.587 + blue * 0.114) for red, green, blue in channels])
+    grey.paste(Image.frombytes("L", part.size, levels), box)
+    return grey
 
 
 def _resize(image: Image.Image, width: float, height: float) -> Image.Image:

@@ -21,7 +21,7 @@ def _step(name: str, text: str, *aliases: str, **settings: Any) -> Any:
     return _option(name, text, *aliases, rich_help_panel="Compositional trials", **settings)
 
 
-@app.command()
+@app.command(rich_help_panel="Set up")
 def generate(
     level: Annotated[str | None, _option("--level", "kiva (the default), kiva-adults or kiva-compositional.")] = None,
     objects: Annotated[Path | None, _option("--input_directory", "PNG objects; by default, drawn ones.")] = None,
@@ -46,7 +46,10 @@ def generate(
     count: Annotated[str | None, _step("--count", "+1, +2, -1 or -2.")] = None,
     randomize: Annotated[Truth, _step("--randomize", "Draw one combination.", case_sensitive=False)] = "false",
 ) -> None:
-    """Make new KiVA trials and their ground truth, from your own objects or from drawn ones."""
+    """Make new KiVA trials and their ground truth, from your own objects or from drawn ones.
+
+    Example: orchestrator generate --level kiva --trials 50 --seed 7 --output_directory fresh
+    """
     import shlex
 
     from vlm_transforms import generation, recipes

@@ -42,7 +42,11 @@ def summary(runs: list[Run], ledger: Ledger) -> None:
     notice(f"Received {n_calls:,} replies: {ledger.n_tokens:,} tokens{cost}{failed}.")
     for (role, status), count in ledger.statuses.items():
         if status in _ADVICE:
-            remedy = f" {'Raise --max-tokens.' if role == 'model' else _MORE_TOKENS}" if status == "truncated" else ""
+            remedy = (
+                f" {'Raise --max-tokens, which starts a new run.' if role == 'model' else _MORE_TOKENS}"
+                if status == "truncated"
+                else ""
+            )
             notice(f"{count:,} of the {role}'s replies {_ADVICE[status]}.{remedy}")
     for run in runs:
         if run.n_reused:
