@@ -6,6 +6,7 @@ Every way of writing a label is first rewritten as «b», and a list of labels a
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 
 from vlm_judges.reasoning import visible
 
@@ -111,6 +112,11 @@ def _plain(text: str) -> str:
     return "\n".join(" ".join(words) for line in text.splitlines() if (words := line.split()))
 
 
+@lru_cache(maxsize=256)
+def _plain_wording(wording: str) -> str:
+    return _plain(wording).lower().strip(".")
+
+
 def _marked(text: str, options: Mapping[str, str]) -> str:
     """The text in lower case, with its labels marked."""
     labels = "|".join(re.escape(form) for label in options for form in {label, label.lower()})
@@ -118,7 +124,7 @@ def _marked(text: str, options: Mapping[str, str]) -> str:
     text = re.sub(candidates, _mark, text).lower()
     text = re.sub(rf"[(\[{{]{{1,4}}(?:{_NOUN} )?(«\w+»)[)\]}}]*", r"\1", text)
     for label, wording in options.items():
-        if (wording := _plain(wording).lower().strip(".")) and wording in text:
+        if (wording := _plain_wording(wording)) and wording in text:
             # Beside its label the wording is dropped, since "no change" or "doesn't apply" would read as a denial.
             label, wording = label.lower(), re.escape(wording)
             text = re.sub(

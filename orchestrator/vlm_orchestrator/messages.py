@@ -1,6 +1,5 @@
 """What benchmarks say to a model, and what they hear back."""
 
-import base64
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import orjson
+import pybase64
 
 from vlm_judges.reasoning import visible
 from vlm_orchestrator.hashing import digest
@@ -35,7 +35,7 @@ class Image:
     @cached_property
     def data_url(self) -> orjson.Fragment:
         kind = self.name.rpartition(".")[2].encode()
-        return orjson.Fragment(b'"data:image/%b;base64,%b"' % (kind, base64.b64encode(self.data)))
+        return orjson.Fragment(b'"data:image/%b;base64,%b"' % (kind, pybase64.b64encode(self.data)))
 
 
 class Mark(Enum):
@@ -62,15 +62,16 @@ def assistant(text: str) -> Message:
     return Message("assistant", (text,))
 
 
-class Reply(NamedTuple):
+@dataclass(frozen=True)
+class Reply:
     call_id: str
     status: Status
     raw_text: str
 
-    @property
+    @cached_property
     def text(self) -> str:
         """The reply without any hidden reasoning."""
-        return visible(self.raw_text).strip()
+        return visible(self.raw_text)
 
 
 class CallFailed(Exception):

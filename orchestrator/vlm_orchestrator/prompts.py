@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from vlm_orchestrator.errors import UsageError
@@ -10,6 +11,7 @@ from vlm_orchestrator.files import read_toml
 from vlm_orchestrator.messages import Part
 
 _PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_][\w .!:\[\]-]*?|\d*)\s*\}")
+_pieces = cache(_PLACEHOLDER.split)
 _BENCHMARKS = ("trihe", "kiva")
 
 
@@ -21,7 +23,7 @@ class Prompts:
     def parts(self, name: str, /, **values: Part | list[Part]) -> list[Part]:
         """The template with each `{placeholder}` filled in once, so braces in a value stay text."""
         parts: list[Part] = []
-        for position, piece in enumerate(_PLACEHOLDER.split(self.templates[name])):
+        for position, piece in enumerate(_pieces(self.templates[name])):
             value = values[piece] if position % 2 else piece
             parts.extend(value if isinstance(value, list) else [value])
         return parts

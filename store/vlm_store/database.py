@@ -38,12 +38,14 @@ def literal(text: object) -> str:
 
 
 @contextmanager
-def opened(path: Path, *, write: bool) -> Iterator[DuckDBPyConnection]:
-    with duckdb.connect(config=_CONFIG) as db:
+def opened(path: Path, *, write: bool, threads: int | None = None) -> Iterator[DuckDBPyConnection]:
+    with duckdb.connect(config=_CONFIG | ({"threads": threads} if threads else {})) as db:
         try:
             if write and not path.exists():
                 _create(db, path)
-            db.execute(f"ATTACH {literal(path)} AS store (TYPE duckdb, READ_ONLY {not write}); USE store")
+            # Closing rewrites each table's last row group, so small ones keep a fold's time and memory flat.
+            mode = "ROW_GROUP_SIZE 8192" if write else "READ_ONLY"
+            db.execute(f"ATTACH {literal(path)} AS store (TYPE duckdb, {mode}); USE store")
             ((version,),) = db.execute("SELECT format FROM record.meta").fetchall()
         except (duckdb.Error, OSError, ValueError) as error:
             raise _explain(path, error, write) from None
@@ -118,7 +120,7 @@ def _create(db: DuckDBPyConnection, path: Path) -> None:
 
 def _insert(db: DuckDBPyConnection, chunk: bytes, tables: dict[str, str], schema: str) -> int:
     """Returns how many lines could not be read."""
-    present = [table for table in tables if chunk.startswith(tag := b'{"%b"' % table.encode()) or b"\n" + tag in chunk]
+    present = tables.keys() & {name.decode() for name in {*re.findall(rb'\n\{"(\w+)', b"\n" + chunk)}}
     n_lost = chunk.count(b"\n")
     if not present:
         return n_lost

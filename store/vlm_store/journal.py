@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from vlm_store.errors import StoreError
 
-CHUNK_BYTES = 16_000_000
+CHUNK_BYTES = 4_000_000
 
 
 class Journal:

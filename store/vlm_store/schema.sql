@@ -31,6 +31,9 @@ CREATE TABLE record.items (
 -- The name under which an endpoint answered a run. A run never mixes two.
 CREATE TABLE record.snapshots (run_id VARCHAR, scope VARCHAR, served_model VARCHAR, recorded_at TIMESTAMP);
 
+-- The first bytes of many requests, such as a judge's rules and references, kept once.
+CREATE TABLE record.openings (opening_id VARCHAR, text VARCHAR, recorded_at TIMESTAMP);
+
 CREATE TABLE record.calls (
     call_id VARCHAR,
     request_key VARCHAR,
@@ -53,8 +56,9 @@ CREATE TABLE record.calls (
     cost_usd DOUBLE,
     latency_ms DOUBLE,
     batch_id VARCHAR,
-    request JSON,      -- each image is given by its file name in the images folder
-    response VARCHAR,  -- the body as received
+    opening_id VARCHAR,
+    request_rest VARCHAR,  -- JSON, after the opening; each image is given by its file name in the images folder
+    response VARCHAR,      -- the body as received
     recorded_at TIMESTAMP
 );
 

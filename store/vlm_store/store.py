@@ -39,18 +39,23 @@ class Store:
     def __init__(self, path: Path | str, notify: Callable[[str], None] | None = None) -> None:
         self.path = Path(path).expanduser().resolve()
         self.folder = self.path.with_name(f"{self.path.name}.files")
+        self._images = self.folder / "images"
         self.waiting_cancelled = threading.Event()
         self._notify = notify or (lambda message: print(message, file=sys.stderr))
 
     def exists(self) -> bool:
         return self.path.exists() or bool(self._journals())
 
-    def n_journals(self) -> int:
-        return len(self._journals())
+    def has_rows(self) -> bool:
+        return self.path.exists() or self._has_unfolded_rows()
 
     def journal(self) -> Journal:
         if self.path.exists() and not os.access(self.path, os.W_OK):
             raise cannot_write(self.path, PermissionError("the file is read-only"))
+        try:
+            self._images.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise cannot_write(self.folder, error) from None
         return Journal(self.folder / "journal")
 
     def lock(self, name: str) -> FileLock:
@@ -60,14 +65,13 @@ class Store:
     def image_path(self, name: str) -> Path:
         if not _IMAGE_NAME.fullmatch(name):
             raise StoreError(f"{name!r} is not the name of a stored image.")
-        return self.folder / "images" / name
+        return self._images / name
 
     def keep_image(self, name: str, data: bytes) -> None:
         if (path := self.image_path(name)).exists():
             return
         draft = path.with_suffix(f".{os.urandom(4).hex()}.part")
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(data)
             draft.replace(path)
         except OSError as error:
@@ -106,7 +110,8 @@ class Store:
         from vlm_store import database
 
         try:
-            with _IN_USE, self._creating(), database.opened(self.path, write=True) as db:
+            # One thread: each that DuckDB starts keeps memory of its own, and takes a core from the run.
+            with _IN_USE, self._creating(), database.opened(self.path, write=True, threads=1) as db:
                 for message in database.fold(db, self._journals()):
                     self._notify(message)
         except database.LockedError:
@@ -127,7 +132,8 @@ class Store:
         started, named, views_are_stale = time.monotonic(), False, False
         while True:
             with _IN_USE, ExitStack() as stack:
-                folded = not (views_are_stale or self._journals()) or self._fold_if_possible()
+                needs_fold = views_are_stale or self._has_unfolded_rows() or not self.path.exists()
+                folded = not needs_fold or self._fold_if_possible()
                 try:
                     db = stack.enter_context(database.opened(self.path, write=write))
                     if folded and not database.views_are_current(db) and not views_are_stale:
@@ -155,6 +161,12 @@ class Store:
             if self.path.exists():
                 return False
             raise
+
+    def _has_unfolded_rows(self) -> bool:
+        try:
+            return any(path.stat().st_size for path in self._journals())
+        except FileNotFoundError:  # Another process has just folded it.
+            return self._has_unfolded_rows()
 
     def _journals(self) -> list[Path]:
         return sorted((self.folder / "journal").glob("*.jsonl"))

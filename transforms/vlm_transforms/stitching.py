@@ -32,11 +32,9 @@ class Stitcher:
         after = trial.train_input if no_change else trial.train_output
         paths = {trial.train_input, after, trial.test_input, *trial.options}
         self._files = {path: _File(read_bytes(path), path) for path in paths}
-        self._flat = {path: _flat(file) for path, file in self._files.items()}
-        self._tiles: dict[tuple[Path, int], Image.Image] = {}
         self._training, self._test = (trial.train_input, after), trial.test_input
         self._train_side, self._test_side = (
-            min(_TILE, max(self._flat[path].size)) for path in (trial.train_input, trial.test_input)
+            min(_TILE, _flat(self._files[path]).width) for path in (trial.train_input, trial.test_input)
         )
 
     def strip(self) -> bytes:
@@ -48,11 +46,7 @@ class Stitcher:
 
     def option(self, label: str, result: Path) -> bytes:
         """One option of the multi-image setting: the test input beside `result`, above `label` (A, B or C)."""
-        side = self._test_side
-        canvas = _blank_option(side, label).copy()
-        canvas.paste(self._tile(self._test, side), (0, 0))
-        canvas.paste(self._tile(result, side), (side + 10, 0))
-        return _jpeg(canvas)
+        return _option(self._files[self._test], self._files[result], label, self._test_side)
 
     def composite(self, results: Sequence[Path]) -> bytes:
         """The single image: the training pair above options A, B and C, which show `results` in that order."""
@@ -61,20 +55,22 @@ class Stitcher:
         self._paste_training(canvas, (canvas.width - 2 * self._train_side - 8) // 2, 10)
         shown = [path for result in results for path in (self._test, result)]
         for path, slot in zip(shown, slots, strict=True):
-            canvas.paste(self._tile(path, round(self._test_side / _SHRINK)), slot)
+            canvas.paste(_tile(self._files[path], round(self._test_side / _SHRINK)), slot)
         return _jpeg(canvas)
 
     def _paste_training(self, canvas: Image.Image, left: int, top: int) -> None:
         side = self._train_side
         canvas.paste("black", (left + side, top, left + side + 8, top + side))
         for path, offset in zip(self._training, (0, side + 8), strict=True):
-            canvas.paste(self._tile(path, side), (left + offset, top))
+            canvas.paste(_tile(self._files[path], side), (left + offset, top))
 
-    def _tile(self, path: Path, side: int) -> Image.Image:
-        if (path, side) not in self._tiles:
-            flat = self._flat[path]
-            self._tiles[path, side] = flat if flat.width == side else _scaled(self._files[path], side)
-        return self._tiles[path, side]
+
+@lru_cache(maxsize=64)
+def _option(test: _File, result: _File, label: str, side: int) -> bytes:
+    canvas = _blank_option(side, label).copy()
+    canvas.paste(_tile(test, side), (0, 0))
+    canvas.paste(_tile(result, side), (side + 10, 0))
+    return _jpeg(canvas)
 
 
 @lru_cache(maxsize=48)
@@ -91,8 +87,8 @@ def _flat(file: _File) -> Image.Image:
 
 
 @lru_cache(maxsize=48)
-def _scaled(file: _File, side: int) -> Image.Image:
-    return _flat(file).resize((side, side), Image.Resampling.BICUBIC)
+def _tile(file: _File, side: int) -> Image.Image:
+    return flat if (flat := _flat(file)).width == side else flat.resize((side, side), Image.Resampling.BICUBIC)
 
 
 @lru_cache(maxsize=12)

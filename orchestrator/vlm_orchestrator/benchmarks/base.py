@@ -35,6 +35,8 @@ class Benchmark(ABC, Generic[ItemT]):
     """The other models it asks, by role. None is whichever model `--judge-base-url` has."""
     remembers: Sequence[str] = ()
     """Views with `run_id` and `item` columns, whose rows from earlier commands `Task.earlier` gives."""
+    calls_at_once = 1
+    """How many requests an item keeps under way at the least."""
     skips_done_items = True
 
     @abstractmethod

@@ -1,5 +1,7 @@
 """The `orchestrator` command. Commands import the library when they run, so that `--help` stays quick."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -22,6 +24,8 @@ for module in (evaluate, reporting, results, transfer, setup, generate):
 
 
 def main() -> None:
+    gc.set_threshold(50_000, 5, 10)  # We make few cycles, and at the default a tenth of a run goes on looking for them.
+    atexit.register(gc.freeze)  # Spares the last collection too.
     try:
         app()
     except (UsageError, StoreError, TransformError, JudgeError) as error:

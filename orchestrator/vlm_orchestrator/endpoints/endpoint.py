@@ -84,15 +84,11 @@ class Endpoint:
 
     async def send(self, exchange: Exchange, on_reply: Callable[[Completion, float], T]) -> T:
         """Raises `Failure` if this request cannot be answered, and an error that ends the run if none can."""
-        retrying = AsyncRetrying(
-            retry=retry_if_exception(lambda error: isinstance(error, Failure) and error.kind in PASSING),
-            stop=lambda _: exchange.strikes >= MAX_ATTEMPTS,
-            wait=_backoff,
-            sleep=asyncio.sleep,
-            reraise=True,
-        )
         try:
-            return await retrying(self._attempt, exchange, on_reply)
+            try:
+                return await self._attempt(exchange, on_reply)
+            except Failure as failure:
+                return await self._retry(failure, exchange, on_reply)
         except (UsageError, IncompleteError, StoreError) as error:
             self._ended_by = error  # It takes a moment to reach the top, and nothing may be sent meanwhile.
             raise
@@ -101,6 +97,21 @@ class Endpoint:
         self.stopping = True
         if self._recovery:
             self._recovery.cancel()
+
+    async def _retry(self, first: Failure, exchange: Exchange, on_reply: Callable[[Completion, float], T]) -> T:
+        """Set up only after a failure, since that takes a fifth of the time that sending does."""
+        async for attempt in AsyncRetrying(
+            retry=retry_if_exception(lambda error: isinstance(error, Failure) and error.kind in PASSING),
+            stop=lambda _: exchange.strikes >= MAX_ATTEMPTS,
+            wait=_backoff,
+            sleep=asyncio.sleep,
+            reraise=True,
+        ):
+            with attempt:
+                if attempt.retry_state.attempt_number == 1:
+                    raise first
+                reply = await self._attempt(exchange, on_reply)
+        return reply
 
     async def _attempt(self, exchange: Exchange, on_reply: Callable[[Completion, float], T]) -> T:
         request = exchange.request

@@ -76,6 +76,13 @@ class Request:
         """Equal keys may share a reply. `sample` keeps seeds and repetitions apart."""
         return digest(f"{KEY_VERSION} {scope} {sample} ".encode() + self.stored)
 
+    def opening_and_rest(self) -> tuple[str, str]:
+        """The stored form, cut where the last message stops being shared with other requests."""
+        parts, cut = self.messages[-1].parts if self.messages else (), 0
+        if Mark.SHARED in parts[:-1] and isinstance(own := parts[parts.index(Mark.SHARED) + 1], str):
+            cut = max(0, self.stored.rfind(orjson.dumps(own)[1:-1])) if own and not self.images else 0
+        return self.stored[:cut].decode(), self.stored[cut:].decode()
+
     def body(self, guard_cap: int | None, *, cached: bool = True) -> bytes:
         """The bytes to send: the stored form with the images themselves, and fields that only change the bill."""
         parameters = self.parameters | ({self.dialect.cap_field: guard_cap} if guard_cap else {})

@@ -59,11 +59,11 @@ def read_response(status: int, headers: Mapping[str, str], body: str, sent: Coll
     """Raises a `Failure` unless the body holds a reply. `sent` names the request's parameters."""
     document = parse(body)
     choice = _get(document, "choices", 0)
-    finish = _text(_get(choice, "finish_reason"))
+    message, finish = _get(choice, "message"), _text(_get(choice, "finish_reason"))
     failed = _get(choice, "error") or finish in _FAILED_FINISHES
-    if status != 200 or (finish != "content_filter" and (failed or not isinstance(_get(choice, "message"), dict))):
+    if status != 200 or (finish != "content_filter" and (failed or not isinstance(message, dict))):
         raise failure_of(status, headers, choice if _get(choice, "error") else document, body, sent)
-    content, refusal = _get(choice, "message", "content"), _text(_get(choice, "message", "refusal"))
+    content, refusal = _get(message, "content"), _text(_get(message, "refusal"))
     if isinstance(content, list):
         content = "".join(_text(_get(part, "text")) or "" for part in content if _get(part, "type") == "text")
     text = _text(content) or refusal or ""

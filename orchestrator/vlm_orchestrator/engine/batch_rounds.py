@@ -68,7 +68,7 @@ class BatchRounds:
             self._unaffordable = order.most_cost
             raise Deferred
         self._queued.add(key)
-        self._ledger.keep(self._ledger.unkept(request.images))
+        self._ledger.keep(request.images)
         body = orjson.Fragment(request.body(endpoint.guard_cap(request), cached=False))
         line = orjson.dumps({"custom_id": key, "method": "POST", "url": "/v1/chat/completions", "body": body}) + b"\n"
         draft = self._draft_for(endpoint, order.scope, len(line))

@@ -4,14 +4,14 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
-
-import orjson
 
 from vlm_orchestrator.endpoints.endpoint import Endpoint
 from vlm_orchestrator.endpoints.prices import BATCH_SHARE, Budget
 from vlm_orchestrator.endpoints.responses import Completion, Failure
 from vlm_orchestrator.engine.replay import Known, Replies
+from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.messages import Image, Reply
 from vlm_store.journal import Journal
 from vlm_store.store import Store
@@ -28,7 +28,8 @@ class Order(NamedTuple):
     stage: str
     repetition: int
     model: str
-    request: str
+    opening: str
+    request_rest: str
     guarded: bool  # sent with a reply cap that is not part of its key
     most_cost: float
 
@@ -43,6 +44,7 @@ class Ledger:
         self.n_tokens, self.cost, self.n_unpriced = 0, 0.0, 0
         self._id_prefix, self._numbers = os.urandom(6).hex(), itertools.count()
         self._kept_images: set[str] = set()
+        self._id_of = lru_cache(maxsize=1024)(self._keep_opening)
 
     def append(self, table: str, **row: Any) -> None:
         if self.journal:
@@ -52,13 +54,15 @@ class Ledger:
         """Whether this command received it."""
         return reply.call_id.startswith(self._id_prefix)
 
-    def unkept(self, images: Iterable[Image]) -> list[Image]:
-        return [image for image in images if image.name not in self._kept_images]
-
     def keep(self, images: Iterable[Image]) -> None:
         for image in images:
-            self.store.keep_image(image.name, image.data)
-            self._kept_images.add(image.name)
+            if image.name not in self._kept_images:
+                self.store.keep_image(image.name, image.data)
+                self._kept_images.add(image.name)
+
+    def _keep_opening(self, text: str) -> str:
+        self.append("openings", opening_id=(opening_id := digest(text.encode(), 16)), text=text)
+        return opening_id
 
     def received(
         self,
@@ -90,7 +94,8 @@ class Ledger:
             cost_usd=cost,
             latency_ms=latency_ms,
             batch_id=batch_id,
-            request=orjson.Fragment(order.request),
+            opening_id=self._id_of(order.opening) if order.opening else None,
+            request_rest=order.request_rest,
             response=completion.response,
         )
         self.replies.add(order.request_key, Known(reply, completion.served_model))

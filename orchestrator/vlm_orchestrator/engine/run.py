@@ -55,8 +55,9 @@ class Run:
         self.n_done = self.n_reused = 0
         self.oldest_reused: datetime | None = None
         self._served: dict[str, str | None] = {}
+        concurrency = max((endpoint.config.concurrency for endpoint in endpoints.values()), default=32)
         # Items reach their next request at different times, so more are live than requests are in flight.
-        self.n_live = 32 + 2 * max((endpoint.config.concurrency for endpoint in endpoints.values()), default=32)
+        self.n_live = 32 + 3 * concurrency // (2 * benchmark.calls_at_once)
         self.load_image = lru_cache(maxsize=32)(lambda path: asyncio.ensure_future(_read_image(path)))
 
     def catch_up(self, store: Store) -> None:

@@ -48,8 +48,7 @@ class LiveSender:
 
     async def _exchange(self, order: Order, endpoint: Endpoint, request: Request) -> None:
         try:
-            if images := self._ledger.unkept(request.images):
-                await asyncio.to_thread(self._ledger.keep, images)
+            self._ledger.keep(request.images)
             if request.shared_prefix:
                 await self._after_cache_write(hash((endpoint, *request.shared_prefix)))
             exchange = Exchange(request, partial(self._ledger.failed, order))
@@ -86,7 +85,7 @@ class DrySender:
         self.sample: str | None = None
 
     async def obtain(self, order: Order, endpoint: Endpoint, request: Request, typical: str) -> None:
-        self.sample = self.sample or order.request
+        self.sample = self.sample or request.stored.decode()
         text = typical.replace("#", order.request_key[:6])  # Different answers make different later requests.
         usage = Usage(request.prompt_tokens, min(request.cap or len(text), math.ceil(len(text) / 4)))
         estimate = self.estimates[order.role, endpoint]

@@ -3,6 +3,7 @@
 import asyncio
 import shlex
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from time import monotonic
@@ -28,7 +29,8 @@ from vlm_store.journal import Journal
 from vlm_store.store import Row, Store
 from vlm_transforms.errors import TransformError
 
-_FOLD_EVERY_S = 5
+_FOLD_EVERY_S = 2
+_FOLDING_THREAD = ThreadPoolExecutor(1)  # Always the same one, which reuses the memory of its last fold.
 _EXPECTED = (UsageError, IncompleteError, StoreError, TransformError, JudgeError)
 
 
@@ -111,7 +113,7 @@ class Session:
                 raise _first_of(errors) from None
 
     def _catch_up(self) -> None:
-        if not self.store.path.exists() and self.store.n_journals() <= (self.ledger.journal is not None):
+        if not self.store.has_rows():
             return
         for run in self.runs:
             # Read again, because the same run may have gone on in another process while we waited for it.
@@ -173,13 +175,13 @@ class Session:
             await asyncio.to_thread(journal.sync)
 
     async def _keep_folding(self) -> None:
-        took = 0.0
+        pause = 0.1  # The first fold creates the file while requests are under way, and not after them.
         while True:
-            await asyncio.sleep(max(_FOLD_EVERY_S, 10 * took))
+            await asyncio.sleep(pause)
             began = monotonic()
             with suppress(StoreError):  # The journal keeps everything, and says so itself if the disk is full.
-                await asyncio.to_thread(self.store.fold)
-            took = monotonic() - began
+                await asyncio.wrap_future(_FOLDING_THREAD.submit(self.store.fold))
+            pause = max(_FOLD_EVERY_S, 4 * (monotonic() - began))
 
 
 def _first_of(errors: ExceptionGroup[Exception]) -> Exception:

@@ -72,7 +72,7 @@ class Task:
                 break
             guarded, most = endpoint.guard_cap(request) is not None, endpoint.most_cost(request)
             whose = (run.id, self.item, role, stage or role, repetition, endpoint.model)
-            order = Order(key, scope, *whose, request.stored.decode(), guarded, most)
+            order = Order(key, scope, *whose, *request.opening_and_rest(), guarded, most)
             await run.sender.obtain(order, endpoint, request, typical)
         reply = run.use(role, good or new[-1])
         self.call_ids.append(reply.call_id)

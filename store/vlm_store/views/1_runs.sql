@@ -4,7 +4,11 @@ FROM record.runs
 QUALIFY row_number() OVER (PARTITION BY run_id ORDER BY recorded_at DESC) = 1;
 
 CREATE OR REPLACE VIEW calls AS
-SELECT * EXCLUDE (scope) FROM record.calls;
+SELECT
+    * EXCLUDE (scope, opening_id, opening, request_rest, response, recorded_at),
+    concat(opening, request_rest)::JSON AS request, response, recorded_at
+FROM record.calls
+LEFT JOIN (SELECT opening_id, any_value(text) AS opening FROM record.openings GROUP BY opening_id) USING (opening_id);
 
 CREATE OR REPLACE VIEW attempts AS
 SELECT * FROM record.attempts;

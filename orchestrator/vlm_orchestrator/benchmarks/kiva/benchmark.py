@@ -5,9 +5,9 @@ changed (within), and which of three pictures shows the same change on another o
 """
 
 import asyncio
-import os
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -43,6 +43,7 @@ class Kiva(Benchmark[Trial]):
     def __init__(self, name: str, options: Options, model: str) -> None:
         variant, setting, style = choose_protocol(name, options, model)
         self.name, self.stages, self._repeats = name, variant.stages, options.repeats or REPEATS
+        self.calls_at_once = self._repeats
         self.options = replace(options, setting=setting, variant=variant.name)
         data = options.data or data_folder(name)
         level = read_trials(data, name)
@@ -68,8 +69,8 @@ class Kiva(Benchmark[Trial]):
             "concepts": sorted({trial.domain for trial in trials}),
             "reply_cap": self._protocol.reply_cap,
         }
-        # Bounded, so that a queue of trials to stitch cannot hold up the engine's own use of threads.
-        self._stitching = asyncio.Semaphore(min(4, os.cpu_count() or 1))
+        # One trial at a time: Pillow holds the GIL while it encodes, and each trial reuses pictures of the last.
+        self._stitching = ThreadPoolExecutor(1)
         self._lessons: dict[str, Sequence[Message] | CallFailed] = {}
         self._teaching: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -132,8 +133,7 @@ class Kiva(Benchmark[Trial]):
         return lesson
 
     async def _deal(self, trial: TrialFiles, repeats: int, rng: Random) -> list[Puzzle]:
-        async with self._stitching:
-            return await asyncio.to_thread(self._dealer.deal, trial, repeats, rng)
+        return await asyncio.wrap_future(self._stitching.submit(self._dealer.deal, trial, repeats, rng))
 
 
 def _in_use(prompts: Prompts, variant: Variant, style: str, trials: Sequence[TrialFiles]) -> Prompts:

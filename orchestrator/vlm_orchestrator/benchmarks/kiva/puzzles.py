@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 from random import Random
 from typing import NamedTuple, TypeVar
@@ -22,6 +22,7 @@ CLASSES = {
     "2DRotation": "orientation",
     "Counting": "number",
 }
+_image = lru_cache(maxsize=64)(Image.from_bytes)  # Neighbouring trials share options.
 _CLASS_NAMES = tuple(dict.fromkeys(CLASSES.values()))
 
 
@@ -63,7 +64,7 @@ class Dealer:
     def deal(self, trial: TrialFiles, repeats: int, rng: Random) -> list[Puzzle]:
         """Over each three repetitions, the right class and every picture take each position once. It blocks."""
         stitcher = Stitcher(trial, no_change=self.no_change)
-        image = cache(lambda stitch, *args: Image.from_bytes(stitch(*args)))
+        image = cache(lambda stitch, *args: _image(stitch(*args)))
         true_classes, other_classes = _classes(trial.changes)
         pictures = [
             Option("target", parameters(trial.changes)),

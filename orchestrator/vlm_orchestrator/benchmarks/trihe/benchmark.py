@@ -6,6 +6,7 @@ and each claim is judged against the photograph's references.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,13 +115,14 @@ class TriHE(Benchmark[Question]):
         if answer.status == "refused":
             return Extraction([])
 
+        @cache
         def claims_in(reply: Reply) -> list[Claim] | None:
             return read_claims(reply.text) if reply.status == "ok" else None  # A list that was cut off lacks claims.
 
         try:
             reply = await task.ask(
                 "extractor",
-                [user(self.prompts.text("extract", answer=answer.text))],
+                [user(*self.prompts.parts("extract", answer=[Mark.SHARED, answer.text]))],
                 stage="extract",
                 accept=lambda reply: claims_in(reply) is not None,
                 tries=2,
@@ -161,7 +163,7 @@ class TriHE(Benchmark[Question]):
                 "judge",
                 [system(self.prompts.text("judge_system")), user(*question)],
                 stage=judge.stage,
-                accept=lambda reply: read_verdict(reply.text).verdict is not None,
+                accept=lambda reply: verdict_columns(reply.text)["verdict"] is not None,
                 tries=2,
                 typical=_TYPICAL_VERDICT,
             )
@@ -212,8 +214,9 @@ class TriHE(Benchmark[Question]):
         }
 
 
+@lru_cache(maxsize=64)
 def verdict_columns(reply: str) -> Row:
-    """A judge's reply as we read it, and as the authors' scorer does."""
+    """A judge's reply as we read it, and as the authors' scorer does. Callers share the result."""
     ours, theirs = read_verdict(reply), read_verdict_as_paper(reply)
     return {
         "verdict": ours.verdict,
