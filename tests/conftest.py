@@ -10,6 +10,7 @@ from hypothesis import settings
 import trihe_script
 from fake_server import FakeServer
 
+os.environ["OMP_NUM_THREADS"] = "1"  # Two test workers share two cores, and PyTorch's threads would fight them.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("seeded")
 

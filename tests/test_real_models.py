@@ -1,7 +1,6 @@
 """SmolVLM and the embedding model, for real. Their words differ between machines, so only structure is asserted."""
 
 import json
-import os
 import signal
 import socket
 
@@ -13,7 +12,7 @@ from vlm_transforms.scenes import write_scenes
 @pytest.mark.timeout(1800)  # The first run downloads both models.
 def test_a_bare_run_gets_real_answers_from_serve_small_and_judges_them_locally(background, cli, sql, tmp_path):
     write_scenes(tmp_path / "scenes", 1)
-    server = background("serve", "small", "--port", 0, env=os.environ | {"OMP_NUM_THREADS": "1"})
+    server = background("serve", "small", "--port", 0)
     ready = next(line for line in server.stderr if line.startswith("Ready"))
     done = cli("run", "--bench", "trihe", "--concurrency", 32, "--data", "scenes", "--max-tokens", 10, timeout=1500)
     assert "nli-sentence" in done.stderr
