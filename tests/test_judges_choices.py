@@ -16,6 +16,14 @@ FORMS = [
     *("\uff08X\uff09", "\u3010X\u3011", "答案\uff1aX", "The answer is X.", "The correct option is **X**."),
     *("I choose X because it fits.", "I'd go with option X.", "Final answer:\n\nX", "I think (X)."),
 ]
+CHANGES_OF_MIND = [
+    *("No wait, (C).", "Correction: (C)", "Oops, I meant (C).", "That's wrong. It should be (C).", "**Final: (C)**"),
+    *("Looking again, (C) is the one.", "(C) is a better match.", "Final Answer \u2192 (C)", "Answer - C"),
+]
+ASIDES = [
+    *("The second best option is (A).", "One might think the answer is (A).", "Otherwise the answer would be (D)."),
+    *("Had it grown, the answer would be (A).", "Thus, (A) follows a different rule.", "Take each choice: (A) grows."),
+]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -56,6 +64,11 @@ def test_common_ways_of_writing_a_label(form, label, options):
         ("None of the options (A), (B), or (C) shows that change.", "D"),
         ("<think>The answer is (A).</think>(B)", "B"),
         ("Is the answer (A)? No. The answer is (B).", "B"),
+        *((f"(A)\n{turn}", "C") for turn in CHANGES_OF_MIND),
+        *((f"(B)\n{aside}", "B") for aside in ASIDES),
+        ("(A) shows it growing. Pair (C) shows the same change.", "C"),
+        ("(A) shows it growing, while (B) shows it shrinking.", None),
+        ("The answer is (A), or possibly (B).", None),
         ("(B), (C)", None),
         ("(A)\n(B)\n(C)", None),
         ("(A) grows. (B) shrinks. (C) turns", None),
@@ -105,6 +118,10 @@ def test_choice_among_pictures(reply, expected):
         ("(1) Size of objects\n(2) Number of objects\n(3) No change between pictures\n(4) Doesn't apply", None),
         ("(1) Size of objects. (2) Number of objects. (3) No change between pictures. (4", None),
         ("(1) Size of objects; (2) Number of objects.", None),
+        ("1. Size of objects\n2. Number of objects", None),
+        ("(2)\n1. Size of objects: equal.\n3. No change between pictures: there is one.", "2"),
+        ("(2)\nCups on the right:\n3", "2"),
+        ("None of the cups is red.", None),
         ("The answer is 2 cups.", None),
         ("The answer is 2.5", None),
         ("The answer is 1 or 2.", None),
@@ -115,6 +132,25 @@ def test_choice_among_pictures(reply, expected):
 )
 def test_choice_among_rules(reply, expected):
     assert read_choice(reply, RULES) == expected
+
+
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("(B)\n1. The cup in (A) grows.\n2. The cup in", "B"),
+        ("(B) The cup shrinks, and", "B"),
+        ("(A)\nLooking again, the answer is (C), because the", "C"),
+        ("The cup shrinks.\nAnswer: B", "B"),
+        ("(B)\nNow the others.\n(A) grows.\nThe last one:\n(C)", "B"),
+        ("(A) shows a cup that grows, and", None),
+        ("**Option A:**\nThe cup grows, and", None),
+        ("Let us take them in turn.\n\n**(A)**\nThe cup grows, and", None),
+        ("The top pair shrinks. Pair (A) matches it in colour. Its size", None),
+        ("None of the pairs is easy to see. In the first", None),
+    ],
+)
+def test_a_reply_that_is_cut_off_among_the_options_has_chosen_none(reply, expected):
+    assert read_choice(reply, PICTURES, is_cut_off=True) == expected
 
 
 def test_the_papers_reading_takes_the_first_literal_label():

@@ -151,7 +151,7 @@ def test_a_failure_is_no_score_and_a_rerun_asks_only_for_what_is_missing(servers
     def respond(chat):
         if stage_of(chat) == "within" and not failed:
             failed.append(chat)
-            return error(400) if fault == "error" else completion("Let me look at the", "length", "fake")
+            return error(400) if fault == "error" else completion("In turn:\n(1)\nThe left", "length", "fake")
         return solve(chat)
 
     failed, server = [], servers(respond)

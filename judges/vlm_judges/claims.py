@@ -16,23 +16,30 @@ class Claim(NamedTuple):
     object: str
 
 
-_CURLY_QUOTES = str.maketrans("\u201c\u201d\u2018\u2019", "\"\"''", "\r\ufeff")
+_LOOKALIKES = str.maketrans("\u201c\u201d\u2018\u2019\uff08\uff09\uff0c", "\"\"''(),", "\r\ufeff")
 # The paper's examples end with a stop marker, and a model may go on to invent the next example.
 _STOP = re.compile(r"<done>|\n### ?input", re.IGNORECASE)
 _TABLE_HEAD = re.compile(r"^\|.*+\n\|[-:| ]++$", re.MULTILINE)
 _BROKEN_LINE = re.compile(r"""(?<=[(\[,]) *+\n\s*+(?=["'])|(?<=["']) *+\n\s*+(?=[)\]])""")
 _LINE_LABEL = re.compile(r'^[^(\[:"]{0,40}:|^[-*\u2022\s]*+(?:\(?\d++[.)])?')
+_NOTE = re.compile(r"^\W{0,4}note\W{0,2}:.*", re.IGNORECASE)
 _ENCLOSED = r'"[^"]*+"|\([^()]*+\)'
 # The closing bracket is optional so that an unclosed group is consumed too, and no text is scanned twice.
 _GROUP = re.compile(rf"""(?:\(|\[(?= ?["']))((?:{_ENCLOSED}|[^()\]])*+)([)\]])?""")
 _PART = re.compile(rf"(?:{_ENCLOSED}|[^,])++")
 _BETWEEN_QUOTED = [re.compile(rf"(?<={quote})\s*+,\s*+(?={quote})") for quote in ('"', "[\"']")]
-_FORMAT_ECHOES = {("subject", "relation", "object"), ("subject", "predicate", "object")}
+_FORMAT_ECHOES = {
+    ("subject", "relation", "object"),
+    ("subject", "predicate", "object"),
+    ("object1", "relation", "object2"),
+}
 _JSON_KEYS = (("subject", "head"), ("relation", "predicate"), ("object", "tail"))
-_REFUSED_OR_MALFORMED = re.compile(r"""\bsorry\b|[(\[]["']""", re.IGNORECASE)
+# A refusal, or a sign of claims in a form that was not read.
+_NOT_EMPTY = re.compile(r"""\b(?:sorry|but|however|no (?:other|more|further|additional))\b|[(\[]["']""", re.IGNORECASE)
 _NOTHING = re.compile(r"\W*+(?:(?:kg|triplets|claims|json|text)\W++)?(?:none|done|n/a)\W*+(?:done\W*+)?", re.IGNORECASE)
 _SAYS_NOTHING = re.compile(
-    r"\A\W*+none[^\w\n]*+$|\bno (?:\w++ ){0,3}(?:triple?t?s|claims|facts|kg|knowledge graph)\b|\buninformative\b"
+    r"\A\W*+none[^\w\n]*+$|\bno (?:\w++ ){0,3}(?:triple?t?s|claims|facts|kg|knowledge graph)\b"
+    r"|\b(?:text|input|answer|description) is (?:\w++ )?uninformative\b"
     r"|\bdoes(?: not|n't) (?:contain|provide|include) (?:\w++ ){0,3}(?:triple?t?s|claims|facts|information)\b",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -54,7 +61,7 @@ def read_claims(reply: str) -> list[Claim] | None:
                 return None
     if claims:
         return list(claims)
-    if _REFUSED_OR_MALFORMED.search(text):
+    if _NOT_EMPTY.search(text):
         return None
     return [] if _NOTHING.fullmatch(said) or _SAYS_NOTHING.search(text) else None
 
@@ -62,7 +69,7 @@ def read_claims(reply: str) -> list[Claim] | None:
 def _json_rows(text: str) -> list[list[str]] | None:
     """The rows of a reply that is one JSON array, perhaps in a code fence or under a single key."""
     try:
-        rows, _ = json.JSONDecoder().raw_decode(text.partition("```json")[2].strip() or text)
+        rows, _ = json.JSONDecoder().raw_decode(text.partition("```")[2].removeprefix("json").strip() or text)
     except (ValueError, RecursionError):
         return None
     if isinstance(rows, dict) and len(rows) == 1:
@@ -79,11 +86,11 @@ def _json_rows(text: str) -> list[list[str]] | None:
 
 
 def _text_rows(text: str) -> Iterator[list[str]]:
-    for line in _TABLE_HEAD.sub("", _BROKEN_LINE.sub(" ", text.translate(_CURLY_QUOTES))).split("\n"):
+    for line in _TABLE_HEAD.sub("", _BROKEN_LINE.sub(" ", text.translate(_LOOKALIKES))).split("\n"):
         if line.startswith("|"):
             yield list(map(_unquoted, line.strip("| ").split("|")))
             continue
-        line = _LINE_LABEL.sub("", line).strip()
+        line = _LINE_LABEL.sub("", _NOTE.sub("", line)).strip()
         if line.startswith('"') and line.endswith('"'):
             line = f"({line})"
         position, in_prose = 0, False

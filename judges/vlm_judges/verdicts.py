@@ -24,7 +24,7 @@ _PARTS: dict[str, ErrorPart] = {
     "relationship": "relation",
     "predicate": "relation",
 }
-_DECORATION = re.compile("[\"'`*_\u201c\u201d\u2018\u2019\\\\]+")
+_DECORATION = re.compile("[\"'`*_\u201c\u201d\u2018\u2019\u2705\u274c\\\\]+")
 _PART = r"(?:the )?(object ?[12]|(?:first|second) object|subject|relation(?:ship)?|predicate)\b"
 _OR = r" ?(?:/|\||,? ?or\b|,) ?"
 # "No" before a noun, as in "no reference says so", is not a verdict, and neither is a list of both verdicts.
@@ -32,14 +32,21 @@ _YES_OR_NO = (
     rf"(yes|no)\b(?!{_OR}(?:yes|no)\b(?! \w))"
     r"(?! (?!(?:because|since|as|and|but|the|it|this|for|given|based|due|considering|with|in|to)\b)[a-z])"
 )
+_SUPPOSED = re.compile(r"\b(?:(?:if|when|where|unless) (?:my |the |your )?|if [^.\n]{1,80}, (?:then )?the )answer")
 _STATED = re.compile(
-    r"(?<!if my )(?<!if the )(?<!if your )\b(?:answer|verdict|task 1)(?: (?:to|for) [\w ]{1,20}?)?"
+    r"\b(?:answer|verdict|task 1)(?: (?:to|for) [\w ]{1,20}?)?"
     rf"(?: is| remains| (?:should|must) be| to|:)[\s:(\[<]{{1,9}}+(?:(?:therefore|actually|still|now),? )?{_YES_OR_NO}"
 )
 _BARE = re.compile(rf"(?:\A\W{{0,9}}+|^(?=(?:yes|no)\.?$)){_YES_OR_NO}", re.MULTILINE)
+# A bare "yes" or "no" may only open a line of thought that ends the other way.
+_GAINSAYS = {
+    "yes": re.compile(r"(?:not|nt) (?:be )?supported|unsupported|\bso,? no\W*$"),
+    "no": re.compile(r"\b(?:it|claim|triplet) is supported|\bso,? yes\b|\bi can ?no?t\b"),
+}
 _BOTH_LISTED = re.compile(r"my answer is (yes|no)[\s./,|-]{0,9}(?:or\s+)?my answer is (?!\1)(?:yes|no)\b")
 _FAULT = re.compile(
-    r"\berror(?: ?(?:part|type|category))?(?:(?: is| lies)?(?: \w++ly)? (?:related to|relates to|in|with)| is|:)"
+    r"(?<!no )\berror(?: ?(?:part|type|category))?"
+    r"(?:(?: is| lies)?(?: \w++ly)? (?:related to|relates to|in|with)| is|:)"
     rf"[\s:(\[<]{{1,9}}+{_PART}((?:{_OR}(?:object ?[12]|relation)){{2}})?"
 )
 
@@ -47,9 +54,10 @@ _FAULT = re.compile(
 def read_verdict(reply: str) -> Verdict:
     """The judge's final verdict and, for a hallucination, the part that it blames."""
     text = _DECORATION.sub("", visible(reply).lower())
+    text = _SUPPOSED.sub("...", text.replace("boxed{", "answer: ").replace("<answer>", "answer: "))
     if text.count("my answer is") > 1:
         text = _BOTH_LISTED.sub("...", text)
-    stated = _STATED.findall(text) or _BARE.findall(text)
+    stated = _STATED.findall(text) or [word for word in _BARE.findall(text)[-1:] if not _GAINSAYS[word].search(text)]
     if not stated:
         return Verdict(None)
     if stated[-1] == "yes":

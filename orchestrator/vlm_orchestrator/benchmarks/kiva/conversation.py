@@ -115,7 +115,8 @@ class Conversation:
         if reply.status == "refused":
             return None
         wordings = {label: option.name for label, option in self._puzzle.questions[stage].items()}
-        return read_choice(reply.text, _PICTURES if stage == "extrapolation" else wordings)
+        options = _PICTURES if stage == "extrapolation" else wordings
+        return read_choice(reply.text, options, is_cut_off=reply.status == "truncated")
 
     def _marked(self, stage: str, reply: Reply, expected: str) -> Row:
         options, text = self._puzzle.questions[stage], reply.text
