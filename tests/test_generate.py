@@ -49,20 +49,10 @@ def test_a_bare_command_writes_the_whole_level_in_the_released_layout(cli):
 
 
 def test_the_authors_spellings_work(cli, objects):
-    flags = [
-        "--level",
-        "kiva-adults",
-        "--transformation",
-        "2DRotation",
-        "--parameter",
-        "-90",
-        "--trials",
-        "0",
-        "--next_index",
-        "6",
-    ]
+    flags = "--level kiva-adults --transformation 2DRotation --parameter -90 --trials 0 --next_index 6"
     for shuffle in ("False", "True"):
-        cli("generate", *flags, "--input_directory", objects, "--output_directory", shuffle, "--shuffle", shuffle)
+        more = ("--input_directory", objects, "--output_directory", shuffle, "--shuffle", shuffle)
+        cli("generate", *flags.split(), *more)
     generate(OUT, subdomains("kiva-adults", "rotation", "-90"), objects=objects, trials=2, next_index=6)
     assert contents("False") == contents(OUT) != contents("True")
     names = [trial.train_input.name for trial in read_trials(OUT, "kiva-adults")]
@@ -70,19 +60,7 @@ def test_the_authors_spellings_work(cli, objects):
 
 
 def test_changes_combine_by_flags_by_list_and_at_random(cli):
-    cli(
-        "generate",
-        "--count",
-        "-1",
-        "--colour",
-        "red",
-        "--reflect",
-        "no change",
-        "--resize",
-        "XY",
-        "--randomize",
-        "False",
-    )
+    cli("generate", "--count=-1", "--colour=red", "--reflect", "no change", "--resize=XY", "--randomize=False")
     [trial] = read_trials(OUT, "kiva-compositional")
     assert trial.subdomain == "ColourRed_Counting-1"
     assert not set(trial.changes) & set(trial.distractor)
@@ -201,11 +179,11 @@ def widened(image):
 @pytest.mark.parametrize(
     ("odd", "side", "scale"),
     [
-        (lambda image: image.quantize(), 128, 1),
-        (lambda image: image.convert("LA"), 128, 1),
-        (lambda image: on_white(image), 128, 1),
-        (lambda image: on_white(image).convert("L").convert("I;16").point(lambda value: value * 257), 128, 1),
-        (lambda image: image.crop((-50, 0, 178, 128)), 128, 1),
+        (lambda image: image.quantize(), 256, 2),
+        (lambda image: image.convert("LA"), 256, 2),
+        (lambda image: on_white(image), 256, 2),
+        (lambda image: on_white(image).convert("L").convert("I;16").point(lambda value: value * 257), 256, 2),
+        (lambda image: image.crop((-50, 0, 178, 128)), 256, 2),
         (widened, 384, 1),
         (lambda image: image.resize((2048, 2048), Image.Resampling.NEAREST), 512, 4),
     ],

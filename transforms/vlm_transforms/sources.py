@@ -22,6 +22,7 @@ DRAWN_SIDE = 300
 # Two looks differ when, of the pixels that either covers, a few are far apart in some channel or many are a little.
 _SHARE_AT_LEVELS = {90: 0.06, 40: 0.4}
 _SKETCH_SIDE = 48
+_LEAST_SIDE = 256  # The smallest in the release.
 _SMALLEST = 0.025  # Of the picture's side: five pixels in a composite.
 _PALE = ("orange", "yellow", "pink")
 _PAPER = 240  # Anything lighter is lost on white.
@@ -37,6 +38,8 @@ class Source:
         self._opaque = image.getchannel("A").getextrema()[0] == 255
         self.image = _square(image)
         self.sketch, self._extent = _sketch(self.image, name)
+        if self.image.width < _LEAST_SIDE:  # Stitching never enlarges, so an icon would be a speck beside the rest.
+            self.image = self.image.resize((_LEAST_SIDE, _LEAST_SIDE), Image.Resampling.LANCZOS)
         self._views: dict[Look, Image.Image] = {}
 
     def flaw(self, pairs: Iterable[tuple[Look, Look]]) -> str | None:
