@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -10,6 +11,7 @@ from PIL import Image
 from pydantic import ConfigDict, TypeAdapter
 
 import trihe_script as script
+import vlm_orchestrator
 from fake_server import Chat, completion, error
 from trihe_script import SIX_SCORES
 from vlm_orchestrator.engine import batch_rounds
@@ -34,7 +36,7 @@ class Batches:
     def __init__(self):
         self.files, self.jobs, self.answered = {}, [], []
         self.outcome = lambda job: ("completed", None)
-        self.lose_next_creation = False
+        self.lose_next_creation = self.refuses = False
         self.routes = [
             web.post("/v1/files", self.upload),
             web.get("/v1/files/{id}/content", self.content),
@@ -57,6 +59,8 @@ class Batches:
         return web.Response(text="\n".join(map(json.dumps, self.files[request.match_info["id"]])))
 
     async def create(self, request):
+        if self.refuses:
+            return error(400, "No batches here.")
         self.jobs.append(await request.json() | {"id": f"batch-{len(self.jobs)}", "status": "validating"})
         if self.lose_next_creation:
             self.lose_next_creation = False
@@ -67,7 +71,8 @@ class Batches:
         return web.json_response({"data": self.jobs, "has_more": False})
 
     async def retrieve(self, request):
-        job = next(job for job in self.jobs if job["id"] == request.match_info["id"])
+        if not (job := next((job for job in self.jobs if job["id"] == request.match_info["id"]), None)):
+            return error(404, "No such batch.")
         if job["status"] in ("validating", "in_progress"):
             job["status"], n_done = self.outcome(job)
             if job["status"] not in ("in_progress", "failed"):
@@ -162,6 +167,64 @@ def test_a_closed_laptop_pays_nothing_twice_even_without_the_flag(openai, backgr
     assert sql(SIX_SCORES) == [pytest.approx(script.expected_scores(openai.data))]
 
 
+def answer(openai, **options):
+    return vlm_orchestrator.run("trihe", LUNA, data=openai.data, judge="none", **options)
+
+
+def test_a_job_that_was_never_created_or_is_no_longer_known_does_not_block_the_run(openai):
+    openai.batches.refuses = True
+    with pytest.raises(vlm_orchestrator.IncompleteError, match="No batches here"):
+        answer(openai, batch=True)
+    assert answer(openai, limit=2).complete
+    openai.batches.refuses = False
+    openai.batches.outcome = lambda job: openai.batches.jobs.clear() or ("in_progress", None)
+    for message in ("No such batch", "10 requests again, delete"):
+        with pytest.raises(vlm_orchestrator.IncompleteError, match=message) as caught:
+            answer(openai, batch=True)
+    Path(str(caught.value).split("delete ")[1]).unlink()
+    assert (answer(openai).complete, len(openai.chats)) == (True, 12)
+
+
+def test_a_job_that_fails_for_good_is_not_sent_again(openai):
+    errors = {"data": [{"code": "model_not_found", "message": "Not in batches."}]}
+    openai.batches.outcome = lambda job: job.update(errors=errors) or ("failed", 0)
+    with pytest.raises(vlm_orchestrator.UsageError, match="Not in batches"):
+        answer(openai, batch=True)
+    assert len(openai.batches.jobs) == 1
+
+
+def test_two_runs_that_share_a_job_collect_it_once(openai, servers, background, sql):
+    local = servers(script.respond, models=["a", "b"])
+    openai.batches.outcome = lambda job: ("in_progress", None)
+    first = background(
+        *openai.command, "--base-url", local.url, "--model", "a", "--model", "b", "--label", "x", "--batch"
+    )
+    assert any("in_progress" in line for line in first.stderr)
+    first.kill()
+    first.wait()
+    resumed = []
+    for name, awaited in (("x/b", "in_progress"), ("x/a", "under way")):
+        resumed.append(background("resume", name))
+        assert awaited in next(line for line in resumed[-1].stderr if "in_progress" in line or "under way" in line)
+    openai.batches.outcome = lambda job: ("completed", None)
+    assert [process.wait(60) for process in resumed] == [0, 0]
+    n_calls = script.n_calls(openai.data) - 12
+    assert len(openai.batches.answered) == len(sql("FROM calls WHERE role != 'model'")) == n_calls
+
+
+def test_a_users_benchmark_that_catches_errors_still_waits_for_its_batch(openai, tmp_path):
+    (file := tmp_path / "mine.py").write_text("""from vlm_orchestrator import user
+def items(data):
+    return [{}]
+async def evaluate(item, task):
+    try:
+        return (await task.ask("model", [user("Answer 4.")])).text == "NONE"
+    except Exception:
+        return 0
+""")
+    assert vlm_orchestrator.run(file, LUNA, batch=True).results.sql("SELECT mean FROM custom_scores") == [{"mean": 1}]
+
+
 def test_jobs_that_end_badly_keep_what_finished_and_resend_the_rest(openai, sql):
     endings = {0: ("expired", 5), 1: ("cancelled", 3), 3: ("failed", 0), 4: ("completed", 4)}
     openai.batches.outcome = lambda job: endings.get(openai.batches.jobs.index(job), ("completed", None))
@@ -172,8 +235,6 @@ def test_jobs_that_end_badly_keep_what_finished_and_resend_the_rest(openai, sql)
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_REQUESTS", 5), ("MAX_BYTES", 7000)])
 def test_files_are_split_by_count_and_by_bytes(openai, monkeypatch, limit, value):
-    import vlm_orchestrator
-
     monkeypatch.setattr(batch_rounds, limit, value)
     assert vlm_orchestrator.run("trihe", LUNA, data=openai.data, judge="none", batch=True).complete
     assert [len(openai.batches.files[job["input_file_id"]]) for job in openai.batches.jobs] == [5, 5, 2]

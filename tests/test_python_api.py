@@ -12,6 +12,7 @@ import pytest
 import trihe_script as script
 import vlm_orchestrator
 from fake_server import error
+from vlm_orchestrator.engine import replay
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -63,6 +64,30 @@ def test_the_example_benchmark_gets_scores_failures_and_resume(servers, cli, sql
     assert [(row["n_scored"], row["n_failed"]) for row in sql(scores)] == [(23, 1)]
     assert "0.1667" in cli("resume", "last").stdout
     assert (len(server.chats), sql(scores)) == (25, [{"mean": pytest.approx(1 / 6), "n_scored": 24, "n_failed": 0}])
+
+
+ASKS_TWICE = """from vlm_orchestrator import user
+def items(data):
+    return [{"question": str(n)} for n in range(4)]
+async def evaluate(item, task):
+    for role in ("model", "judge", "model", "judge"):
+        reply = await task.ask(role, [user(role + item["question"])])
+    return float(reply.text)
+"""
+
+
+def test_replies_that_left_memory_are_not_paid_for_again_and_two_judges_scores_never_mix(servers, monkeypatch):
+    monkeypatch.setattr(replay, "_RECENT", 1)
+    Path("mine.py").write_text(ASKS_TWICE)
+    server, other = servers(lambda chat: "1"), servers(lambda chat: error(400) if "2" in chat.text else "0")
+    options = {"bench": "mine.py", "base_url": server.url, "judge_base_url": server.url}
+    with pytest.raises(vlm_orchestrator.UsageError, match="line 7: ValueError after a dry run's made-up reply"):
+        vlm_orchestrator.run(**options, dry_run=True)
+    assert (vlm_orchestrator.run(**options).complete, len(server.chats)) == (True, 8)
+    results = vlm_orchestrator.run(**options | {"judge_base_url": other.url}).results
+    assert results.sql("SELECT mean, n_scored, n_failed FROM custom_scores") == [
+        {"mean": 0, "n_scored": 3, "n_failed": 1}
+    ]
 
 
 def test_a_fault_in_a_users_benchmark_names_its_line_and_the_mended_file_pays_nothing_again(servers, cli, tmp_path):

@@ -8,9 +8,14 @@ from collections import Counter
 import pytest
 from aiohttp import web
 
+import kiva_script
 import trihe_script as script
-from fake_server import completion, error
+import vlm_orchestrator
+from fake_server import FakeServer, completion, error
 from trihe_script import SIX_SCORES
+from vlm_orchestrator.endpoints import endpoint
+
+PROGRESS = "SELECT n_done, n_failed FROM runs ORDER BY started_at"
 
 
 async def fault(kind, chat):
@@ -88,6 +93,88 @@ def test_what_no_retry_can_cure_stops_the_run_within_a_wave(trihe, sql, status, 
     assert sql("FROM calls") == []
 
 
+@pytest.fixture
+def answers(servers, tmp_path):
+    """Makes a server, and a function that gets its answers to 45 questions in this process, which is quicker."""
+    data = script.write_data(tmp_path / "data", 15)
+
+    def make(respond, **settings):
+        server = servers(respond, **settings)
+        options = {"bench": "trihe", "model": "fake", "base_url": server.url, "data": data, "judge": "none"}
+        return server, lambda **more: vlm_orchestrator.run(**options, **more).results.sql(PROGRESS)
+
+    return make
+
+
+@pytest.mark.parametrize("refusal", [(403, "Blocked."), (404, "Not found."), (400, "max_tokens must be at least 1.")])
+def test_an_error_that_may_be_one_requests_own_ends_the_run_only_if_others_get_it(answers, refusal):
+    refused = ""
+    server, run = answers(lambda chat: error(*refusal) if refused in chat.text else "Fine.")
+    with pytest.raises(vlm_orchestrator.UsageError, match=refusal[1]):
+        run(concurrency=8)
+    assert len(server.chats) <= 8 + 3
+    refused = "thing 0 in picture 0?"
+    assert run(fresh=True)[-1] == {"n_done": 44, "n_failed": 1}
+
+
+@pytest.mark.parametrize(("status", "n_good"), [(400, 6), (500, 6), (503, 44)])
+def test_items_that_always_fail_are_not_taken_for_a_failing_server(answers, monkeypatch, status, n_good):
+    monkeypatch.setattr(endpoint, "MAX_ATTEMPTS", 3)
+    good = [f"What is thing {k} in picture {n}?" for n in range(15) for k in range(3)][:n_good]
+    _, run = answers(lambda chat: "Fine." if chat.text in good else error(status))
+    run(limit=n_good)
+    assert run(patience=0.2) == [{"n_done": n_good, "n_failed": 45 - n_good}]
+
+
+def test_a_server_that_fails_every_request_ends_the_run(answers):
+    _, run = answers(lambda chat: error(500))
+    with pytest.raises(vlm_orchestrator.IncompleteError, match="--patience"):
+        run(patience=0.2, repeats=4)
+
+
+def test_a_passing_fault_in_the_list_of_models_is_not_taken_for_other_weights(answers, monkeypatch):
+    async def listing(self, request):
+        return faults.pop() if faults else await real_listing(self, request)
+
+    def respond(chat):
+        if len(server.chats) > 1:
+            return "Fine."
+        faults.append(error(404))  # A gateway with nothing behind it.
+        return error(502)
+
+    faults, real_listing = [], FakeServer._models
+    monkeypatch.setattr(FakeServer, "_models", listing)
+    server, run = answers(respond, models=[{"id": "fake", "root": "some/weights"}])
+    run(limit=1)
+    faults += [error(429), web.Response(text='{"data": [{"i')]
+    assert (run(limit=1), len(server.chats), faults) == ([{"n_done": 1, "n_failed": 0}], 2, [])
+
+
+def test_a_kiva_run_ends_with_a_clean_runs_answers_after_faults_and_a_kill(servers, background, tmp_path):
+    def flaky(chat):
+        if rng.random() < 0.1:
+            return fault(rng.choice([0, 1, 2, 4, 5, 6, 7, 8]), chat)
+        if broken and kiva_script.stage_of(chat) == "extrapolation":
+            return rng.choice([error(400), completion("Let me", "length", "fake")])
+        answered.append(chat)
+        return kiva_script.first_option(chat)
+
+    rng, answered, broken = random.Random(0), [], True
+    data = kiva_script.write_data(tmp_path / "data", "Reflect", trials=3)
+    rows = "SELECT * EXCLUDE (run_id, call_id) FROM kiva_answers ORDER BY item, repetition, stage"
+    clean, server = servers(kiva_script.first_option), servers(flaky)
+    expected = kiva_script.run(clean, data, db="clean.duckdb")(rows)
+    process = background("run", "--bench", "kiva", "--data", data, "--base-url", server.url, "--concurrency", 2)
+    server.wait_for(len(clean.chats) // 2)
+    process.kill()
+    outcome = vlm_orchestrator.run(bench="kiva", base_url=server.url, data=data)
+    last_stage = "SELECT accuracy, n_failed FROM kiva_scores WHERE stage = 'extrapolation'"
+    assert (outcome.complete, outcome.results.sql(last_stage)) == (False, [{"accuracy": None, "n_failed": 18}])
+    broken = False
+    assert kiva_script.run(server, data)(rows) == expected
+    assert len(answered) <= len(clean.chats) + 2
+
+
 def test_a_wrong_key_or_model_is_caught_before_the_first_request(trihe):
     server, run = trihe(key="the-right-key")
     assert "Check the key" in run("--api-key", "a-wrong-key", status=2).stderr
@@ -122,6 +209,7 @@ def test_a_server_that_stays_away_ends_the_run_and_it_resumes_elsewhere(trihe, s
     assert "model changed" in cli("resume", "last", "--base-url", other_weights.url, status=2).stderr
     moved = servers(script.respond)
     cli("resume", "last", "--base-url", moved.url)
+    cli("judge", "last")  # It is still the same judge.
     assert len(sql("FROM calls")) == script.n_calls(tmp_path / "data") > len(moved.chats)
     assert sql(SIX_SCORES) == [pytest.approx(script.expected_scores(tmp_path / "data"))]
 

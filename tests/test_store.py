@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vlm_store import database, journal
+from vlm_store.errors import StoreError
 from vlm_store.store import Store
 
 ANY_TEXT = st.text(st.characters(exclude_categories=()), max_size=30)
@@ -83,6 +84,18 @@ def test_the_shell_runs_a_script_and_errors_are_plain(cli):
     with duckdb.connect("results.duckdb") as db:
         ((tags,),) = db.sql("SELECT tags FROM duckdb_databases() WHERE path IS NOT NULL").fetchall()
     assert tags["storage_version"].startswith("v1.0.0")
+
+
+def test_a_users_table_under_one_of_our_names_can_still_be_read_and_moved(tmp_path):
+    store = Store(tmp_path / "results.duckdb")
+    with store.journal() as writer:
+        store.query("DROP VIEW attempts; CREATE TABLE attempts (n INT); UPDATE record.meta SET views = 'older'")
+        writer.append("attempts", message="kept")
+    with pytest.raises(StoreError, match="attempts"):
+        store.fold()
+    assert messages(store) == ["kept"]
+    store.query("ALTER TABLE attempts RENAME TO mine")
+    assert (store.fold(), messages(store)) == (True, ["kept"])
 
 
 def test_a_store_of_format_1_opens_whole(tmp_path, sql):

@@ -74,6 +74,18 @@ def test_judging_later_needs_neither_the_model_nor_the_data(trihe, servers, cli,
     ]
 
 
+def test_judging_keeps_each_key_to_its_server_and_goes_on_without_the_model(trihe, servers, cli, monkeypatch):
+    monkeypatch.setenv("MODEL_KEY", "the-models-key")
+    server, run = trihe(judge="none", key="the-models-key")
+    run("--api-key-env", "MODEL_KEY", "--limit", 2)
+    cli("judge", "last", "--judge", "llm")
+    server.stop()
+    judge = servers(lambda chat: error(400) if len(judge.chats) == 1 else script.respond(chat), key="KEY")
+    stderr = cli("judge", "last", "--judge-base-url", judge.url, "--api-key", "KEY", status=1).stderr
+    cli(*stderr.splitlines()[-1].split()[1:])
+    assert (server.keys_seen, judge.keys_seen) == ({"the-models-key"}, {"KEY"})
+
+
 def test_a_larger_limit_extends_the_run_and_fresh_reuses_nothing(trihe, sql):
     server, run = trihe(judge="none")
     run("--limit", 5)

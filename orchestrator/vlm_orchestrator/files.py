@@ -22,6 +22,8 @@ def read_json(path: Path) -> Any:
         return json.loads(to_json(json.loads(_read(path, MAX_JSON_BYTES))))
     except RecursionError:
         raise UsageError(f"{path} is nested far too deeply (about 1,000 levels). Is it the right file?") from None
+    except MemoryError:
+        raise UsageError(f"{path} does not fit in memory. Is it the right file?") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON ({error}). Mend it, or save it again as UTF-8.") from None
 

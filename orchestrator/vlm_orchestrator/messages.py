@@ -14,6 +14,7 @@ from vlm_orchestrator.hashing import digest
 
 Role = Literal["model", "extractor", "judge"]
 Status = Literal["ok", "truncated", "capped", "empty", "refused", "filtered"]
+NOT_ANSWERED = "the model has not answered it yet"
 
 
 @dataclass(frozen=True, eq=False)

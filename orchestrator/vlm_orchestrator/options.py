@@ -72,6 +72,8 @@ class Options:
         for name in ("data", "db"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, Path(value).expanduser().resolve())
+        for name in ("bench", "prompts"):  # From Python, a file may come as a Path.
+            object.__setattr__(self, name, getattr(self, name) and str(getattr(self, name)))
         if self.prompts:
             named = self.prompts.lower() in ("paper", "builtin")
             object.__setattr__(self, "prompts", self.prompts.lower() if named else str(Path(self.prompts).resolve()))

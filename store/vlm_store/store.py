@@ -38,7 +38,7 @@ class Table(NamedTuple):
 class Store:
     def __init__(self, path: Path | str, notify: Callable[[str], None] | None = None) -> None:
         self.path = Path(path).expanduser().resolve()
-        self.folder = self.path.with_name(f"{self.path.name}.files")
+        self.folder = Path(f"{self.path}.files")
         self._images = self.folder / "images"
         self.waiting_cancelled = threading.Event()
         self._notify = notify or (lambda message: print(message, file=sys.stderr))
@@ -118,6 +118,8 @@ class Store:
             return False
         except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, OSError) as error:
             raise database.ReadOnlyError(str(cannot_write(self.path, error))) from None
+        except duckdb.Error as error:  # Readers then work as on a read-only file, so `sql` can mend the cause.
+            raise database.ReadOnlyError(f"Cannot bring {self.path} up to date: {error}. Nothing is lost.") from None
         return True
 
     @contextmanager
@@ -143,7 +145,7 @@ class Store:
                         database.overlay(db, self._journals())
                     yield db
                     return
-                except duckdb.Error as error:
+                except (duckdb.Error, OverflowError) as error:
                     raise StoreError(str(error)) from None
                 except database.LockedError as holder:
                     if not named and time.monotonic() - started > _QUIET_WAIT_S:

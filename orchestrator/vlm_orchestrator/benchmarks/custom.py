@@ -12,12 +12,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vlm_orchestrator.benchmarks.base import Benchmark
-from vlm_orchestrator.engine.run import Deferred
 from vlm_orchestrator.engine.task import Task
 from vlm_orchestrator.errors import IncompleteError, UsageError
 from vlm_orchestrator.files import hash_images
 from vlm_orchestrator.hashing import digest
-from vlm_orchestrator.messages import CallFailed
+from vlm_orchestrator.messages import CallFailed, Role
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.prompts import Prompts
 from vlm_store.errors import StoreError
@@ -71,10 +70,13 @@ class Custom(Benchmark[CustomItem]):
     def describe(self) -> dict[str, str]:
         return {"Items": f"{len(self.items):,} from {self.path}"}
 
+    def plan(self, identities: dict[Role, dict[str, Any]]) -> Any:
+        return identities.get("judge")
+
     async def evaluate(self, item: CustomItem, task: Task) -> None:
         assert self._evaluate is not None
         task.repetition = item.repetition
-        with self._blamed():
+        with self._blamed(task):
             result = await self._evaluate(item.fields, task)
             scores = result if isinstance(result, Mapping) else {"score": result}
             values = {str(metric): None if value is None else float(value) for metric, value in scores.items()}
@@ -83,15 +85,20 @@ class Custom(Benchmark[CustomItem]):
             task.record("scores", metric=metric, value=value if math.isfinite(value or 0) else None, cluster=cluster)
 
     @contextmanager
-    def _blamed(self) -> Iterator[None]:
+    def _blamed(self, task: Task | None = None) -> Iterator[None]:
         """An error in the user's code is reported with its line, not our traceback."""
         try:
             yield
-        except (CallFailed, Deferred, UsageError, IncompleteError, StoreError, TransformError):
+        except (CallFailed, UsageError, IncompleteError, StoreError, TransformError):
             raise
         except Exception as error:
             lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(self.path)]
             where = f"{self.path}, line {lines[-1]}" if lines else self.path
+            if task and task.is_dry_run and task.call_ids:
+                raise UsageError(
+                    f"{where}: {type(error).__name__} after a dry run's made-up reply. "
+                    "Give `task.ask` a reply that this code can read, as `typical`."
+                ) from None
             raise UsageError(f"{where}: {type(error).__name__}: {error}. Mend it; stored replies are reused.") from None
 
 

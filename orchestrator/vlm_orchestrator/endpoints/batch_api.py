@@ -41,15 +41,17 @@ class BatchApi:
 
         return await self._call(send)
 
-    async def create(self, file_id: str, *, may_exist: bool) -> str:
-        """Creating is not idempotent, so after any doubt the job is looked for first."""
+    async def find(self, file_id: str) -> str | None:
+        return await self._call(lambda client: _job_of(client, file_id))
+
+    async def create(self, file_id: str) -> str:
+        """Creating is not idempotent, so after a failed attempt the job is looked for first."""
+        may_exist = False
 
         async def create_once(client: openai.AsyncOpenAI) -> str:
             nonlocal may_exist
-            if may_exist:
-                async for batch in client.batches.list(limit=100):
-                    if batch.input_file_id == file_id:
-                        return batch.id
+            if may_exist and (batch_id := await _job_of(client, file_id)):
+                return batch_id
             may_exist = True
             batch = await client.batches.create(
                 input_file_id=file_id, endpoint="/v1/chat/completions", completion_window="24h"
@@ -75,9 +77,9 @@ class BatchApi:
             pause = min(_SLOWEST_POLL_S, pause * 1.5)
         errors = (batch.errors and batch.errors.data) or []
         why = "".join(f"; {error.code}: {error.message}" for error in errors[:1])
-        return batch.status, Failure(
-            "server_error", self._endpoint.transport.without_key(f"the batch {batch.status}{why}")
-        )
+        said = self._endpoint.transport.without_key(f"the batch {batch.status}{why}")
+        cause = failure_of(400, {}, {"code": errors[0].code if errors else None}, said, ())
+        return batch.status, Failure(cause.kind if cause.ends_run else "server_error", said)
 
     async def results(self, batch_id: str) -> AsyncIterator[tuple[str, Completion | Failure]]:
         batch = await self._call(lambda client: client.batches.retrieve(batch_id))
@@ -132,6 +134,13 @@ class BatchApi:
             raise failure_of(error.status_code, error.response.headers, parse(body), body, ()) from None
         except (openai.APIError, httpx2.HTTPError, ValueError, AttributeError) as error:  # The SDK passes a bad 200 on.
             raise Failure("connection", type(error).__name__) from None
+
+
+async def _job_of(client: openai.AsyncOpenAI, file_id: str) -> str | None:
+    async for batch in client.batches.list(limit=100):
+        if batch.input_file_id == file_id:
+            return batch.id
+    return None
 
 
 def _result(response: dict[str, object]) -> Completion | Failure:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import orjson
 
+from vlm_orchestrator.endpoints.requests import CAP_FIELDS
 from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.files import read_toml
 from vlm_orchestrator.options import Options, check_range
@@ -84,6 +85,10 @@ def judge_config(name: str | None, options: Options, models: list[EndpointConfig
     config = _named(name, options.judge_base_url, options)
     if options.judge_api_key_env:
         return _with_key(replace(config, api_key_env=options.judge_api_key_env))
+    if not models and options.api_key_env and not (options.api_key or config.api_key_env):  # Judging a stored run.
+        model = _named(next(iter(options.model), None), options.base_url, options)
+        if model.base_url == config.base_url is not None:
+            config = replace(config, api_key_env=options.api_key_env)
     if not config.api_key_env:
         shared = next((model.api_key for model in models if model.base_url == config.base_url is not None), None)
         config = replace(config, api_key=shared if models else options.api_key)
@@ -168,6 +173,9 @@ def _checked(written: dict[str, Any], where: str) -> dict[str, Any]:
         )
     if taken := [name for name in _OUR_FIELDS if name in entry.get("extra_body", {})]:
         raise UsageError(f"{where}: extra_body may not set {', '.join(taken)}. Remove it.")
+    for name in CAP_FIELDS:
+        if type(entry.get("extra_body", {}).get(name, 1)) is not int:
+            raise UsageError(f"{where}: {name} in extra_body must be a whole number, without quotes.")
     try:
         orjson.dumps(entry)
     except TypeError as error:

@@ -23,6 +23,7 @@ class Served(NamedTuple):
     model: str
     weights: dict[str, Any]
     self_hosted: bool
+    listed: bool = False
 
 
 async def discover(session: aiohttp.ClientSession, config: EndpointConfig) -> tuple[EndpointConfig, Served]:
@@ -41,19 +42,22 @@ async def discover(session: aiohttp.ClientSession, config: EndpointConfig) -> tu
         raise UsageError(f"No server answers at {config.base_url} ({failure}). Start it, or check the URL.") from None
 
 
-async def list_models(transport: Transport) -> list[dict[str, Any]]:
-    """Empty where the server is up but lists no models, or this key may not see them."""
+async def list_models(transport: Transport, *, expected: bool = False, last_try: bool = True) -> list[dict[str, Any]]:
+    """Empty where the server is up but lists no models, or this key may not see them, unless a list is `expected`.
+
+    The list names the weights, so a passing fault that was taken for an empty list would start another run.
+    """
     response = await transport.list_models()
     document = parse(response.body)
-    if response.status != 200:
-        failure = failure_of(response.status, response.headers, document, response.body, ())
-        unusable_key = response.status == 401 and "scope" not in str(failure)
-        if unusable_key or (response.status >= 500 and response.status != 501):
-            raise failure
     models = document.get("data") if isinstance(document, dict) else None
-    return (
-        [m for m in models if isinstance(m, dict) and isinstance(m.get("id"), str)] if isinstance(models, list) else []
-    )
+    if isinstance(models, list) and (models or not expected):
+        return [m for m in models if isinstance(m, dict) and isinstance(m.get("id"), str)]
+    failure = failure_of(response.status, response.headers, document, response.body, ())
+    unusable_key = response.status == 401 and "scope" not in str(failure)
+    may_pass = failure.kind in PASSING and response.status != 501 and not (last_try and response.status == 200)
+    if expected or unusable_key or may_pass:
+        raise failure
+    return []
 
 
 def served_by(config: EndpointConfig, models: list[dict[str, Any]]) -> Served:
@@ -69,7 +73,8 @@ def served_by(config: EndpointConfig, models: list[dict[str, Any]]) -> Served:
     weights = {field: str(entry[field]) for field in ("root", "max_model_len") if entry.get(field)}
     if config.is_loopback and (revision := _local_revision(str(root or name))):
         weights["revision"] = revision
-    return Served(name, weights, entry.get("owned_by") == "vllm" or "max_model_len" in entry or bool(config.preset))
+    self_hosted = entry.get("owned_by") == "vllm" or "max_model_len" in entry or bool(config.preset)
+    return Served(name, weights, self_hosted, listed=bool(models))
 
 
 def _only_model(config: EndpointConfig, models: list[dict[str, Any]]) -> str:
@@ -86,7 +91,7 @@ async def _find_local(session: aiohttp.ClientSession, config: EndpointConfig) ->
     for name, url in places:
         found = replace(config, base_url=url, preset=name)
         try:
-            if models := await list_models(Transport(session, found)):
+            if models := await _models_patiently(Transport(session, found)):
                 return found, served_by(found, models)
         except Failure as failure:
             if failure.kind == "wrong_key":
@@ -103,11 +108,11 @@ async def _find_local(session: aiohttp.ClientSession, config: EndpointConfig) ->
 async def _models_patiently(transport: Transport) -> list[dict[str, Any]]:
     for _ in range(3):
         try:
-            return await list_models(transport)
+            return await list_models(transport, last_try=False)
         except Failure as failure:
             if failure.kind not in PASSING or failure.kind in ("unreachable", "timeout"):
                 raise
-        await asyncio.sleep(0.3)
+            await asyncio.sleep(min(2, failure.retry_after or 0.3))
     return await list_models(transport)
 
 

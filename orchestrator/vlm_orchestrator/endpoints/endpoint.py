@@ -29,6 +29,7 @@ T = TypeVar("T")
 MAX_ATTEMPTS = 8
 # When this many different requests fail with no reply in between, the fault is the server's and not theirs.
 _WIDESPREAD = 32
+_SUSPICIOUS = 4  # The same, for a likely wrong key, model or parameter on an endpoint that has never replied.
 _GATEWAY_ERRORS = (502, 504)
 
 
@@ -51,12 +52,12 @@ class Endpoint:
         self.transport = Transport(session, config)
         self.limiter = Limiter(config.concurrency, config.rpm, config.tpm)
         self.on_wire: set[asyncio.Task[Any] | None] = set()
-        self.stopping = False
+        self.stopping = self.has_replied = False
         self._ended_by: Exception | None = None
         self._recovery: asyncio.Task[None] | None = None
         self._failing: set[Exchange] = set()
         self._troubled_since: float | None = None
-        self._has_replied, self._said_at = False, -math.inf
+        self._gave_up_on_some, self._said_at = False, -math.inf
         self._largest_prompt = 0
         self._guess_errors = {False: 0.0, True: 0.0}  # tokens charged less tokens guessed, without and with images
 
@@ -139,7 +140,7 @@ class Endpoint:
                     raise
                 finally:
                     self.on_wire.discard(exchange.task)
-                self._has_replied, self._troubled_since = True, None
+                self.has_replied, self._troubled_since, self._gave_up_on_some = True, None, False
                 self._failing.clear()
                 if (prompt := completion.usage.prompt_tokens) is not None:
                     # A quota charges the reply cap, where there is one, whatever the reply's length.
@@ -157,48 +158,65 @@ class Endpoint:
         """Decide whose fault a failure is: the request's, or the server's."""
         if self.stopping:
             raise asyncio.CancelledError
-        if failure.kind in REMEDIES:
-            raise UsageError(f"{self} refused a request ({failure}). {REMEDIES[failure.kind]}")
-        now = monotonic()
+        if exchange.strikes >= MAX_ATTEMPTS:
+            return
         others_got_through = exchange not in self._failing
         self._failing.add(exchange)
+        widespread = len(self._failing) >= _WIDESPREAD
+        if failure.kind in REMEDIES:
+            enough = _WIDESPREAD if self.has_replied else min(_SUSPICIOUS, self.config.concurrency)
+            if failure.ends_run or len(self._failing) >= enough:
+                raise UsageError(f"{self} refused a request ({failure}). {REMEDIES[failure.kind]}")
         if failure.kind not in PASSING:
-            if not self._has_replied and len(self._failing) >= _WIDESPREAD:
+            if widespread and not self.has_replied:
                 raise UsageError(f"{self} rejects every request ({failure}). Check that it takes such requests.")
+            return
+        away = widespread or failure.kind == "unreachable" or failure.http_status == 503
+        if away and failure.kind not in ("unreachable", "rate_limited") and self._give_up_on_some(failure):
             return
         if failure.kind == "rate_limited" or failure.retry_after:
             self._check_patience(failure, failure.retry_after or 0)
-            self.limiter.quota.refused(sent_at, failure.retry_after, now)
+            self.limiter.quota.refused(sent_at, failure.retry_after, monotonic())
         if failure.kind == "rate_limited":
             exchange.strikes += 0.25 * others_got_through
             return
-        widespread = len(self._failing) >= _WIDESPREAD
-        away = widespread or failure.kind == "unreachable" or failure.http_status == 503
         exchange.strikes += others_got_through or not away
         if away:
             self._check_patience(failure, 0)
-        if (away or failure.http_status in _GATEWAY_ERRORS) and not self._recovery:
-            self._recovery = asyncio.create_task(self._recover(failure, widespread))
+        if (away or not others_got_through or failure.http_status in _GATEWAY_ERRORS) and not self._recovery:
+            self._recovery = asyncio.create_task(self._recover(pause=widespread))
             self._recovery.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-    async def _recover(self, failure: Failure, widespread: bool) -> None:
+    def _give_up_on_some(self, failure: Failure) -> bool:
+        """The server is up and the patience is spent. Perhaps these requests are at fault, so others get one turn."""
+        waited = self._waited()
+        if self._gave_up_on_some or not waited or waited + (failure.retry_after or 0) <= self.config.patience:
+            return False
+        while self._failing:
+            self._failing.pop().strikes = MAX_ATTEMPTS
+        self._gave_up_on_some = True
+        return True
+
+    async def _recover(self, *, pause: bool) -> None:
         """Holds every request back until the server answers again, with the same weights."""
-        away = widespread
         while True:
-            if away:
-                await asyncio.sleep(min(5, 0.5 + self._check_patience(failure, 0) / 10))
+            await asyncio.sleep(pause * min(5, 0.5 + self._waited() / 10))
             try:
-                served = served_by(self.config, await list_models(self.transport))
+                models = await list_models(self.transport, expected=self.served.listed)
                 break
-            except Failure as still:
-                failure, away = still, True
-        if served != self.served:
+            except Failure as failure:
+                self._check_patience(failure, 0)
+                pause = True
+        if self.served.listed and served_by(self.config, models) != self.served:
             raise UsageError(f"{self} came back with other weights. Restore them, or start a new run with `run`.")
         self._recovery = None
 
-    def _check_patience(self, failure: Failure, further_wait: float) -> float:
+    def _waited(self) -> float:
+        return monotonic() - self._troubled_since if self._troubled_since else 0
+
+    def _check_patience(self, failure: Failure, further_wait: float) -> None:
         self._troubled_since = self._troubled_since or monotonic()
-        waited = monotonic() - self._troubled_since
+        waited = self._waited()
         if waited + further_wait > self.config.patience:
             asked = f" and asks for {further_wait:.0f} s more" if further_wait else ""
             raise IncompleteError(
@@ -207,7 +225,6 @@ class Endpoint:
         if waited + further_wait > 1.2 and monotonic() - self._said_at > 15:
             self._said_at = monotonic()
             notice(f"Waiting for {self} ({failure}); giving up in {self.config.patience - waited:.0f} s.")
-        return waited
 
 
 def _backoff(state: RetryCallState) -> float:

@@ -36,6 +36,7 @@ class Failure(Exception):
     def __init__(self, kind: Kind, message: str, http_status: int | None = None, retry_after: float | None = None):
         super().__init__(f"HTTP {http_status}: {message}" if http_status else message)
         self.kind, self.http_status, self.retry_after = kind, http_status, retry_after
+        self.ends_run = kind in REMEDIES
 
 
 class Usage(NamedTuple):
@@ -90,10 +91,13 @@ def failure_of(status: int, headers: Mapping[str, str], document: Any, body: str
     # OpenRouter reports a failure inside a 200, with the real status as its code.
     meant = code if status == 200 and isinstance(code, int) and 400 <= code < 600 else status
     labels = " ".join(filter(None, (_text(code), _text(_get(error, "type")))))
-    kind = _kind(meant, labels, message, _text(_get(error, "param")), sent)
+    stated = _stated_kind(meant, labels, message, _text(_get(error, "param")), sent)
+    kind = stated or _likely_kind(meant, message, sent)
     if kind not in REMEDIES and (advice := headers.get("x-should-retry")) in ("true", "false"):
         kind = "rejected" if advice == "false" else kind if kind in PASSING else "server_error"
-    return Failure(kind, message, status, _retry_after(headers))
+    failure = Failure(kind, message, status, _retry_after(headers))
+    failure.ends_run = stated in REMEDIES
+    return failure
 
 
 def parse(body: str) -> Any:
@@ -103,7 +107,7 @@ def parse(body: str) -> Any:
         return None
 
 
-def _kind(status: int, labels: str, message: str, param: str | None, sent: Collection[str]) -> Kind:
+def _stated_kind(status: int, labels: str, message: str, param: str | None, sent: Collection[str]) -> Kind | None:
     everything = f"{labels} {message}"
     if status == 402 or _BILLING.search(labels):
         return "no_credit"
@@ -116,19 +120,20 @@ def _kind(status: int, labels: str, message: str, param: str | None, sent: Colle
         return "server_error"
     if _FILTERED.search(everything) and status != 401:
         return "filtered"
-    if _UNKNOWN_MODEL.search(everything) or status in (404, 405) or status < 400:
+    if _UNKNOWN_MODEL.search(everything) or status == 405 or status < 400:
         return "unknown_model"
-    if status in (401, 403, 407) or "API key" in message:
+    if status in (401, 407) or "API key" in message:
         return "wrong_key"
     if status == 413 or _TOO_LONG.search(everything):
         return "too_large"
-    if (
-        param in sent
-        or _UNKNOWN_FIELD.search(everything)
-        or any(re.search(rf"\b{re.escape(n)}\b", message) for n in sent)
-    ):
-        return "bad_parameter"
-    return "rejected"
+    return "bad_parameter" if param in sent or _UNKNOWN_FIELD.search(everything) else None
+
+
+def _likely_kind(status: int, message: str, sent: Collection[str]) -> Kind:
+    """Only a guess: a firewall may refuse one request, and one long prompt may leave no room for `max_tokens`."""
+    if status in (403, 404):
+        return "wrong_key" if status == 403 else "unknown_model"
+    return "bad_parameter" if any(re.search(rf"\b{re.escape(name)}\b", message) for name in sent) else "rejected"
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

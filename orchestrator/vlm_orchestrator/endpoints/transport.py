@@ -103,7 +103,7 @@ class Transport:
             raise Failure("unreachable", f"the proxy answered {error.status}; check HTTPS_PROXY and NO_PROXY") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise Failure("unreachable", str(error).replace(" ssl:default", "")) from None
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError) as error:
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             said = getattr(error, "message", None)  # Not the whole error, which lists the request's headers.
             raise Failure(
                 "connection", self.without_key(said if isinstance(said, str) else type(error).__name__)

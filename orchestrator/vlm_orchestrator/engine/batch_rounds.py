@@ -5,7 +5,7 @@ A job's manifest, a file that lists its orders, exists from before the job is cr
 
 import asyncio
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -20,11 +20,11 @@ from vlm_orchestrator.endpoints.responses import PASSING, REMEDIES, Failure
 from vlm_orchestrator.engine.ledger import Ledger, Order
 from vlm_orchestrator.engine.run import Deferred, Run
 from vlm_orchestrator.engine.senders import Sender
-from vlm_orchestrator.errors import UsageError
+from vlm_orchestrator.errors import IncompleteError, UsageError
 from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.messages import CallFailed
 from vlm_orchestrator.terminal import notice
-from vlm_store.store import Row
+from vlm_store.store import Row, Store
 
 if TYPE_CHECKING:
     from vlm_orchestrator.endpoints.batch_api import BatchApi
@@ -41,7 +41,18 @@ class _Draft:
     requests: IO[bytes]
     manifest: IO[bytes]
     n_requests: int = 0
-    run_ids: set[str] = field(default_factory=set)
+
+
+def open_jobs(store: Store, runs: list[Run]) -> list[Row]:
+    """The runs' jobs whose replies are not stored yet."""
+    if not (any((store.folder / "batches").glob("*.jsonl")) and store.has_rows()):
+        return []
+    jobs = store.rows(
+        "SELECT * EXCLUDE (recorded_at) FROM record.batches WHERE list_has_any(run_ids, ?)"
+        " QUALIFY row_number() OVER (PARTITION BY input_file_id ORDER BY recorded_at DESC) = 1",
+        [[run.id for run in runs]],
+    )
+    return [job for job in jobs if _manifest(store, job["input_file_id"]).exists()]
 
 
 class BatchRounds:
@@ -75,24 +86,26 @@ class BatchRounds:
         draft.requests.write(line)
         draft.manifest.write(orjson.dumps(tuple(order)) + b"\n")
         draft.n_requests += 1
-        draft.run_ids.add(order.run_id)
         raise Deferred
 
     async def pick_up_jobs(self) -> None:
         """Jobs left by an earlier command are paid for, so they are collected with or without --batch."""
-        if not any(self._folder.glob("*.jsonl")):
-            return
-        jobs = await asyncio.to_thread(
-            self._ledger.store.rows,
-            "FROM record.batches WHERE list_has_any(run_ids, ?)"
-            " QUALIFY row_number() OVER (PARTITION BY input_file_id ORDER BY recorded_at DESC) = 1",
-            [[run.id for run in self._runs]],
-        )
         endpoints = {run.scopes[role]: endpoint for run in self._runs for role, endpoint in run.endpoints.items()}
-        for job in jobs:
-            if job["scope"] in endpoints and self._manifest(job["input_file_id"]).exists():
-                del job["recorded_at"]
-                await self._collect(endpoints[job["scope"]], job, picked_up=True)
+        for job in await asyncio.to_thread(open_jobs, self._ledger.store, self._runs):
+            if not (endpoint := endpoints.get(job["scope"])):
+                continue
+            manifest = _manifest(self._ledger.store, job["input_file_id"])
+            try:
+                job["batch_id"] = job["batch_id"] or await self._api(endpoint).find(job["input_file_id"])
+                if job["batch_id"]:
+                    await self._collect(endpoint, job, picked_up=True)
+                else:  # It was never created, so nothing was paid for.
+                    manifest.unlink()
+            except IncompleteError as error:
+                raise IncompleteError(
+                    f"{error} An earlier job waits there, and only its own project's keys can see it. "
+                    f"To give it up and pay for its {job['n_requests']:,} requests again, delete {manifest}"
+                ) from None
 
     async def finish_round(self) -> None:
         drafts, self._drafts = self._drafts, []
@@ -117,24 +130,21 @@ class BatchRounds:
         with draft.requests, draft.manifest:
             file_id = await api.upload(draft.requests)
             draft.manifest.seek(0)
-            self._manifest(file_id).write_bytes(draft.manifest.read())
+            _manifest(self._ledger.store, file_id).write_bytes(draft.manifest.read())
         job = {
             "input_file_id": file_id,
             "scope": draft.scope,
-            "run_ids": sorted(draft.run_ids),
+            "run_ids": sorted(run.id for run in self._runs if draft.scope in run.scopes.values()),
             "n_requests": draft.n_requests,
         }
         self._note(job, "uploaded")
-        job["batch_id"] = await api.create(file_id, may_exist=False)
+        job["batch_id"] = await api.create(file_id)
         self._note(job, "submitted")
         notice(f"Batch {job['batch_id']}: sent {draft.n_requests:,} requests. Stopping is safe: a rerun picks it up.")
         return job
 
     async def _collect(self, endpoint: Endpoint, job: Row, *, picked_up: bool) -> None:
-        api, manifest = self._api(endpoint), self._manifest(job["input_file_id"])
-        if not job["batch_id"]:
-            job["batch_id"] = await api.create(job["input_file_id"], may_exist=True)
-            self._note(job, "submitted")
+        api, manifest = self._api(endpoint), _manifest(self._ledger.store, job["input_file_id"])
         state, ending = await api.wait(job["batch_id"])
         orders = {
             order.request_key: order
@@ -161,7 +171,7 @@ class BatchRounds:
                 self._given_up[key] = str(failure)
         self._note(job, state)
         manifest.unlink()
-        if fatal := next((failure for failure in failures.values() if failure.kind in REMEDIES), None):
+        if fatal := next((failure for failure in failures.values() if failure.ends_run), None):
             raise UsageError(f"{endpoint} refused a batch ({fatal}). {REMEDIES[fatal.kind]}")
 
     def _note(self, job: Row, state: str) -> None:
@@ -169,8 +179,9 @@ class BatchRounds:
         if self._ledger.journal:
             self._ledger.journal.sync()
 
-    def _manifest(self, file_id: str) -> Path:
-        return self._folder / f"{digest(file_id)}.jsonl"
+
+def _manifest(store: Store, file_id: str) -> Path:
+    return store.folder / "batches" / f"{digest(file_id)}.jsonl"
 
 
 def _api_for(endpoint: Endpoint) -> "BatchApi":

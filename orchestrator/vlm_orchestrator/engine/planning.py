@@ -22,6 +22,8 @@ from vlm_orchestrator.options import Options
 from vlm_orchestrator.terminal import notice
 from vlm_store.store import Row, Store
 
+_JUDGE_OPTIONS = ("judge_model", "judge_base_url", "extractor_model")
+
 
 class Planner:
     def __init__(self, session: aiohttp.ClientSession, store: Store, options: Options, budget: Budget) -> None:
@@ -51,7 +53,9 @@ class Planner:
     async def continued_run(self, row: Row, *, judge_only: bool) -> Run:
         """A stored run under its old identity, wherever its servers are now."""
         options, settings = self._options, json.loads(row["settings"])
-        origins = json.loads(row["options"]).get("origins", {})
+        before = json.loads(row["options"])
+        other_judge = judge_only and any(getattr(options, name) != before.get(name) for name in _JUDGE_OPTIONS)
+        origins = {} if other_judge else before.get("origins", {})
         if judge_only or "model" not in settings:
             models = []
             benchmark = await asyncio.to_thread(load_for_judging, options, self._store, row)
@@ -61,10 +65,7 @@ class Planner:
         endpoints = await self._judges(benchmark, models)
         if models:
             endpoints = {"model": models[0], **endpoints}
-        identities = {
-            role: endpoint.identity(origins.get(role) if role == "model" or not judge_only else None)
-            for role, endpoint in endpoints.items()
-        }
+        identities = {role: endpoint.identity(origins.get(role)) for role, endpoint in endpoints.items()}
         if models:
             recipe = _recipe(benchmark, identities["model"])
             if changed := [name for name, value in recipe.items() if settings.get(name) != value]:
@@ -106,7 +107,9 @@ def run_record(run: Run) -> dict[str, Any]:
     before = json.loads(earlier.get("options") or "{}")
     if earlier.get("n_items", 0) > len(run.benchmark.items):
         options["limit"] = before.get("limit")
-    origins = before.get("origins", {}) | {role: identity["url"] for role, identity in run.identities.items()}
+    same_judge = all(options[name] == before.get(name) for name in _JUDGE_OPTIONS)
+    origins = {role: url for role, url in before.get("origins", {}).items() if same_judge or role == "model"}
+    origins |= {role: identity["url"] for role, identity in run.identities.items()}
     return {
         "run_id": run.id,
         "recipe": digest({name: value for name, value in run.settings.items() if name != "salt"}),

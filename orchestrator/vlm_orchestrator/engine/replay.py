@@ -76,6 +76,8 @@ class Replies:
         return prefix in self._added or text.startswith(prefix, place * _PREFIX)
 
     def _fetch(self, keys: Sequence[str]) -> list[list[Known]]:
+        if not self._store.exists():  # A dry run has forgotten one of its own.
+            return [[] for _ in keys]
         found = defaultdict(list)
         rows = self._store.rows(
             """SELECT request_key, call_id, status, text, served_model, recorded_at FROM record.calls

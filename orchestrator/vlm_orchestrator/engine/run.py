@@ -23,8 +23,8 @@ from vlm_orchestrator.options import Options
 from vlm_store.store import Row, Store
 
 
-class Deferred(Exception):
-    """The item waits for a batch job, and is evaluated again when that has come back."""
+class Deferred(BaseException):
+    """The item waits for a batch job, and is evaluated again after it. No `except Exception` may score it."""
 
 
 class Run:
@@ -78,6 +78,8 @@ class Run:
         self._served = dict(
             store.query("SELECT scope, served_model FROM record.snapshots WHERE run_id = ?", [self.id]).rows
         )
+        for role, endpoint in self.endpoints.items():  # What is left may be only the items that it always refuses.
+            endpoint.has_replied |= self.scopes[role] in self._served
         wanted = {item.id for item in self.pending}
         for view in self.benchmark.remembers:
             for row in store.rows(f"FROM {view} WHERE run_id = ?", [self.id]):

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from vlm_orchestrator.endpoints.endpoint import Endpoint, Exchange
 from vlm_orchestrator.endpoints.requests import Request
-from vlm_orchestrator.endpoints.responses import Completion, Failure, Usage
+from vlm_orchestrator.endpoints.responses import REMEDIES, Completion, Failure, Usage
 from vlm_orchestrator.engine.ledger import Ledger, Order
 from vlm_orchestrator.messages import CallFailed
 
@@ -54,7 +54,7 @@ class LiveSender:
             exchange = Exchange(request, partial(self._ledger.failed, order))
             await endpoint.send(exchange, partial(self._ledger.received, order, endpoint))
         except Failure as failure:
-            raise CallFailed(f"{order.stage}: {failure}") from None
+            raise CallFailed(f"{order.stage}: {failure} {REMEDIES.get(failure.kind, '')}".rstrip()) from None
         finally:
             del self._exchanges[order.request_key]
 

@@ -14,12 +14,13 @@ from vlm_judges.errors import JudgeError
 from vlm_orchestrator.endpoints.endpoint import Endpoint
 from vlm_orchestrator.endpoints.prices import Budget, CapReachedError
 from vlm_orchestrator.endpoints.transport import new_session
-from vlm_orchestrator.engine.batch_rounds import BatchRounds
+from vlm_orchestrator.engine.batch_rounds import BatchRounds, open_jobs
 from vlm_orchestrator.engine.ledger import Ledger
 from vlm_orchestrator.engine.planning import Planner, run_record
 from vlm_orchestrator.engine.run import Run
 from vlm_orchestrator.engine.senders import DrySender, LiveSender
 from vlm_orchestrator.errors import IncompleteError, UsageError
+from vlm_orchestrator.messages import NOT_ANSWERED
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.report import narration
 from vlm_orchestrator.report.progress import showing_progress
@@ -69,11 +70,20 @@ class Session:
             raise
 
     def commands_to_finish(self) -> list[str]:
-        db = "" if self.options.db == Options("").db else f" --db {shlex.quote(str(self.options.db))}"
-        key = " --api-key KEY" if self.options.api_key else ""
-        capped = isinstance(self.stopped_by, CapReachedError)
-        cap = f" --max-cost {max(1, 2 * (self.budget.cap or 0)):g}" if capped else ""
-        return [f"orchestrator resume {run.id}{db}{key}{cap}" for run in self.runs if not run.is_complete]
+        return [self._command_to_finish(run) for run in self.runs if not run.is_complete]
+
+    def _command_to_finish(self, run: Run) -> str:
+        """Judging goes on with `judge`: `resume` needs the model's server, and would give it the judge's key."""
+        options, cap = self.options, self.budget.cap
+        judging = self.judge_only and NOT_ANSWERED not in run.problems
+        words = ["orchestrator", "judge" if judging else "resume", run.id]
+        words += ["--db", str(options.db)] * (options.db != Options("").db)
+        words += ["--api-key", "KEY"] * bool(options.api_key and judging == self.judge_only)
+        if isinstance(self.stopped_by, CapReachedError):
+            words += ["--max-cost", f"{max(1, 2 * (cap or 0), 2 * self.budget.spent):g}"]
+        elif judging and cap is not None:
+            words += ["--max-cost", f"{cap:g}"]
+        return shlex.join(words + options.given("batch", "ignore_imported") * judging)
 
     async def _work(self, journal: Journal) -> None:
         live = LiveSender(self.ledger)
@@ -155,9 +165,10 @@ class Session:
 
     @asynccontextmanager
     async def _exclusive(self) -> AsyncIterator[None]:
-        """The same run started twice would pay twice, so the second waits for the first."""
+        """The same run started twice would pay twice, so the second waits, as do runs that share a batch job."""
+        jobs = await asyncio.to_thread(open_jobs, self.store, self.runs)
         with ExitStack() as locks:
-            for run_id in sorted(run.id for run in self.runs):
+            for run_id in sorted({run.id for run in self.runs}.union(*(job["run_ids"] for job in jobs))):
                 lock, told = self.store.lock(run_id), False
                 while not lock.is_locked:
                     try:

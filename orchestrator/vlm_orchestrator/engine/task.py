@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from vlm_orchestrator.endpoints.requests import Request
 from vlm_orchestrator.engine.ledger import Order
 from vlm_orchestrator.errors import UsageError
-from vlm_orchestrator.messages import CallFailed, Image, Message, Reply, Role
+from vlm_orchestrator.messages import NOT_ANSWERED, CallFailed, Image, Message, Reply, Role
 from vlm_store.store import Row
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Task:
         """
         run, options, ledger = self._run, self._run.options, self._run.ledger
         if role not in run.endpoints:
-            raise CallFailed("there is no stored answer") if role == "model" else UsageError("Name a --judge-model.")
+            raise CallFailed(NOT_ANSWERED) if role == "model" else UsageError("Name a --judge-model.")
         endpoint, scope = run.endpoints[role], run.scopes[role]
         if repetition is None:
             repetition = self.repetition if role == "model" else 0

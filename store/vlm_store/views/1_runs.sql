@@ -50,9 +50,10 @@ CASE WHEN count(total) > 1 THEN
     )) / sum(size)
 END;
 
+-- An item that is not done may have values from an earlier judge, which must not mix with today's.
 CREATE OR REPLACE VIEW custom_values AS
 SELECT run_id, item, metric, value, cluster
-FROM record.scores
+FROM record.scores JOIN main.items USING (run_id, item) WHERE status = 'done'
 QUALIFY row_number() OVER (PARTITION BY run_id, item, metric ORDER BY recorded_at DESC) = 1;
 
 CREATE OR REPLACE VIEW custom_scores AS

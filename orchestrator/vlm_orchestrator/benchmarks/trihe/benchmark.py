@@ -17,7 +17,7 @@ from vlm_orchestrator.benchmarks.base import Benchmark
 from vlm_orchestrator.benchmarks.trihe.data import Question, Scene
 from vlm_orchestrator.benchmarks.trihe.judges import Judge, judge_models, judges_for, kept_claims
 from vlm_orchestrator.engine.task import Task
-from vlm_orchestrator.messages import CallFailed, Mark, Reply, Role, system, user
+from vlm_orchestrator.messages import NOT_ANSWERED, CallFailed, Mark, Reply, Role, system, user
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.prompts import Prompts
 from vlm_store.store import Row
@@ -77,7 +77,7 @@ class TriHE(Benchmark[Question]):
             if row["answer"] is not None:
                 return Answer(row["answer"], row["status"], row["call_id"], row["imported_claims"])
         if not self.pictures:
-            raise CallFailed("the model has not answered it yet")
+            raise CallFailed(NOT_ANSWERED)
         which = {
             "image_id": question.scene.image_id,
             "question_index": question.question_index,
