@@ -143,6 +143,8 @@ def test_choice_among_rules(reply, expected):
         ("The cup shrinks.\nAnswer: B", "B"),
         ("(B)\nNow the others.\n(A) grows.\nThe last one:\n(C)", "B"),
         ("(A) shows a cup that grows, and", None),
+        ("The options in turn:\n(A)\nThe cup grows, and", None),
+        ("My updated answer is:\n(C)\nThe cup in", "C"),
         ("**Option A:**\nThe cup grows, and", None),
         ("Let us take them in turn.\n\n**(A)**\nThe cup grows, and", None),
         ("The top pair shrinks. Pair (A) matches it in colour. Its size", None),

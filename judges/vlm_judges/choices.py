@@ -95,8 +95,8 @@ def read_choice(reply: str, options: Mapping[str, str], *, is_cut_off: bool = Fa
     # With an ellipsis, a label at the cut does not stand alone on its line.
     text = _marked(_plain(text), options) + " ..." * is_cut_off
     choice = _opening(text, is_cut_off)
-    favoured = set()
-    for label, stance in _stances(text):
+    text, favoured = _EXPLAINS.sub("reasons", text), set()
+    for label, stance in _stances(text if is_cut_off else _ANNOUNCED.sub(":\nanswer: ", text)):
         if stance == "chosen":
             choice = label
         elif stance == "favoured":
@@ -196,8 +196,7 @@ def _describes(lead: re.Match[str]) -> bool:
 
 def _stances(text: str) -> Iterator[tuple[str, str]]:
     """In order, each label that is chosen, withdrawn or merely favoured. A list of labels is the empty label."""
-    text = _EXPLAINS.sub("reasons", text)
-    text = re.sub(r"(answer:?| is:| be:)\n«", r"\1 «", _ANNOUNCED.sub(":\nanswer: ", text))
+    text = re.sub(r"(answer:?| is:| be:)\n«", r"\1 «", text)
     for whole in _SENTENCE_END.split(text):
         # A question or a condition commits to nothing.
         sentence = whole.partition(", if ")[0]
