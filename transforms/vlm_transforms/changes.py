@@ -1,5 +1,6 @@
 """KiVA's changes (Yiu et al., arXiv 2407.17773): their names, the levels that use them, and what each does."""
 
+import re
 from dataclasses import dataclass, replace
 
 from vlm_transforms.errors import TransformError
@@ -77,6 +78,16 @@ def parse_change(domain: str, parameter: str, level: str = "kiva-adults") -> Cha
     """A change as people type it: in any letter case, and with or without its plus sign."""
     domain = parse_domain(domain)
     return Change(domain, _pick(parameter, PARAMETERS[level][domain], f"{domain} parameter of {level}"))
+
+
+def changes_in(subdomain: str, level: str = "kiva-adults") -> tuple[Change, ...]:
+    """The changes that a name such as `ColourRed_Counting+1` stands for, or none if it is no subdomain of the level."""
+    parts = [re.fullmatch(f"({'|'.join(DOMAINS)})(.+)", part, re.IGNORECASE) for part in subdomain.split("_")]
+    try:
+        changes = tuple(parse_change(part[1], part[2], level) for part in parts if part)
+    except TransformError:
+        return ()
+    return changes if len(changes) == len(parts) else ()
 
 
 def _pick(text: str, names: tuple[str, ...], kind: str) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from vlm_transforms.changes import DOMAINS, Change, Look, parse_change, parse_domain, parse_level
+from vlm_transforms.changes import DOMAINS, Change, Look, changes_in, parse_change, parse_domain, parse_level
 from vlm_transforms.errors import TransformError
 
 PARENT = "transformed objects"
@@ -140,7 +140,9 @@ def _read_domain(folder: Path, root: Path, level: str) -> list[TrialFiles]:
                     _inside(path, root)
     trials = []
     for subdomain, indices in sorted(pictures.items()):
-        changes, tracker = _changes(subdomain, folder), tracker_path(folder.parent, subdomain)
+        changes, tracker = changes_in(subdomain), tracker_path(folder.parent, subdomain)
+        if [change.domain for change in changes] != folder.name.split("+"):
+            raise TransformError(f"{folder / subdomain}_*.png is not a subdomain of {folder.name}. Move it away.")
         if not _inside(tracker, root).is_file():
             raise TransformError(f"{tracker} is missing. Restore it: it holds the ground truth of {subdomain}.")
         entries = read_tracker(tracker)
@@ -160,15 +162,6 @@ def _read_domain(folder: Path, root: Path, level: str) -> list[TrialFiles]:
             files = (before, after, test, correct, tuple(wrong))
             trials.append(TrialFiles(folder.name, subdomain, index, changes, distractor, *files, entry))
     return trials
-
-
-def _changes(subdomain: str, folder: Path) -> tuple[Change, ...]:
-    try:
-        parts = zip(folder.name.split("+"), subdomain.split("_"), strict=True)
-        changes = tuple(parse_change(domain, part.removeprefix(domain)) for domain, part in parts)
-    except (TransformError, ValueError):
-        raise TransformError(f"{folder / subdomain}_*.png is not a subdomain of {folder.name}. Move it away.") from None
-    return changes
 
 
 @lru_cache(maxsize=1024)

@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw, ImageFont
 from vlm_transforms.images import decode_image, on_white, read_bytes
 from vlm_transforms.layout import TrialFiles
 
-LABELS = "ABC"
 _TILE = 300
 _SHRINK = 1.4
 
@@ -103,7 +102,7 @@ def _blank_option(side: int, label: str) -> Image.Image:
 def _blank_composite(train_side: int, side: int) -> tuple[Image.Image, list[tuple[int, int]]]:
     """The frames and labels, and where the six tiles go. Shrinking tiles alone costs a tenth of shrinking each row."""
     row, lefts = Image.new("RGB", (6 * side + 390, side + 120), "white"), []
-    for position, label in enumerate(LABELS):
+    for position, label in enumerate("ABC"):
         card = position * (2 * side + 140)
         row.paste("black", (card + 80, 0, card + 2 * side + 110, side + 20))
         _write(row, label, card + side + 35, side + 20)

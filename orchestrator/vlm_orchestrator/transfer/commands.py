@@ -38,8 +38,8 @@ def import_results(
     else:
         if answer_key or claims_key or replies:
             raise UsageError(f"--answer-key, --claims-key and --replies do not apply to --bench {bench}. Drop them.")
-        conditions = read_conditions(path or data_folder("kiva-results") / "model_data", bench)
-        runs, unit = import_kiva(store, conditions, label, model), "answers"
+        path = path or data_folder("kiva-results") / "model_data"
+        runs, unit = import_kiva(store, read_conditions(path, bench), label, model), "answers"
     n_new, ids = sum(run.n_new for run in runs), [run.run_id for run in runs]
     notice(f"Imported {n_new:,} {unit} into {store.path}." if n_new else f"{store.path} holds all of this already.")
     if len(ids) == 1:

@@ -10,7 +10,7 @@ from operator import itemgetter
 from vlm_orchestrator.report.tables import spreadsheet_cell
 from vlm_orchestrator.transfer import kiva_layout as layout
 from vlm_store.store import Row, Store
-from vlm_transforms.changes import Look
+from vlm_transforms.changes import Look, changes_in
 from vlm_transforms.layout import FOLDERS
 
 
@@ -52,8 +52,7 @@ def _with_test_output(row: Row, variant: str) -> dict[str, str]:
     if variant == "no-change":
         return tracker | {"train_output": tracker["train_input"], "test_output": tracker["test_input"]}
     results = []
-    changes = layout.changes_in(row["subdomain"], "kiva-adults")
-    for change, start in zip(changes, tracker["test_input"].split(","), strict=True):
+    for change, start in zip(changes_in(row["subdomain"]), tracker["test_input"].split(","), strict=True):
         if change.domain == "Counting":
             results.append(str(change.apply(Look(count=int(float(start)))).count))
         elif change.domain == "2DRotation":

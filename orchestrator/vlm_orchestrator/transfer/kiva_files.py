@@ -11,20 +11,21 @@ from typing import NamedTuple
 
 from vlm_judges.choices import earliest_label
 from vlm_orchestrator.benchmarks.kiva.benchmark import REPEATS
-from vlm_orchestrator.benchmarks.kiva.variants import VARIANTS
+from vlm_orchestrator.benchmarks.kiva.variants import LABELS, VARIANTS
 from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.files import read_text
 from vlm_orchestrator.report.tables import spreadsheet_cell
 from vlm_orchestrator.terminal import notice
-from vlm_orchestrator.transfer.kiva_layout import NONE_FITS, SCORES, SUFFIXES, TRACKED, changes_in, stage_columns
+from vlm_orchestrator.transfer.kiva_layout import NONE_FITS, SCORES, SUFFIXES, TRACKED, stage_columns
 from vlm_store.store import Row
+from vlm_transforms.changes import changes_in
 from vlm_transforms.layout import FOLDERS
+from vlm_transforms.recipes import Recipe
 
 MAX_CSV_BYTES = 100_000_000
 _HEADER = re.compile(r"^(?=.*variation)(?=.*regeneration).*?([,;\t|])( ?)", re.IGNORECASE | re.MULTILINE)
 _WHOLE = re.compile(r"(\d{1,9})(?:[.,]0+)?", re.ASCII)
 _OUTCOMES = {score.lower(): outcome for outcome, score in SCORES.items() if score}
-_LABELS = {"cross": "12345", "within": "1234", "extrapolation": "ABCD"}
 
 
 class Condition(NamedTuple):
@@ -44,7 +45,7 @@ def read_conditions(path: Path, bench: str) -> dict[Condition, list[Row]]:
         level, name = _place_of(file, bench)
         if bench not in ("kiva", level):
             continue
-        if not changes_in(file.stem, "kiva-adults") and file != path:
+        if not changes_in(file.stem) and file != path:
             notice(f"Passing over {file}, which is not named after a subdomain.")
             continue
         columns, lines = _read_table(file)
@@ -53,7 +54,8 @@ def read_conditions(path: Path, bench: str) -> dict[Condition, list[Row]]:
                 f"{file} is not named after a subdomain of {level}, as ColourRed.csv is. Rename it, or check --bench."
             )
         condition = _condition(file, level, name, columns)
-        domain, subdomain = "+".join(c.domain for c in changes), "_".join(c.subdomain for c in changes)
+        recipe = Recipe(level, changes)
+        domain, subdomain = recipe.domain, recipe.subdomain
         if (other := seen.setdefault((condition, subdomain), file)) != file:
             raise UsageError(f"{file} and {other} both hold {subdomain} of {condition.name}. Import one, or move one.")
         conditions[condition] += _answers(file, lines, condition.variant, domain, subdomain)
@@ -65,8 +67,7 @@ def read_conditions(path: Path, bench: str) -> dict[Condition, list[Row]]:
 def _place_of(file: Path, bench: str) -> tuple[str, str]:
     """The level and the condition that a file's folders name."""
     folder = file.parent.resolve()
-    domains = "+".join(change.domain for change in changes_in(file.stem, "kiva-adults"))
-    if folder.name.lower().removeprefix("output_") == domains.lower():
+    if folder.name.lower().removeprefix("output_") == Recipe(bench, changes_in(file.stem)).domain.lower():
         folder = folder.parent
     above = folder.parent.name.lower()
     if folder.name.startswith("output_") and (runner := re.fullmatch("((?:single|multi)_image)(_adults)?", above)):
@@ -151,7 +152,7 @@ def _marks(variant: str, stage: str, reply: str, score: str, name: str) -> Row:
     if not score:
         was_skipped = stage == "within" and (reply.startswith("[Skipped") or not reply)
         return dict.fromkeys(("outcome", "paper_outcome"), "skipped" if was_skipped else "failed") | {"reply": None}
-    outcome, labels, right_kind = _OUTCOMES[score], _LABELS[stage], VARIANTS[variant].right_kind
+    outcome, labels, right_kind = _OUTCOMES[score], LABELS[stage], VARIANTS[variant].right_kind
     chosen = earliest_label(reply, labels) if outcome != "unparsed" else None
     if outcome != "wrong":
         kind = right_kind if outcome == "correct" else None

@@ -1,10 +1,6 @@
 """The folder names and columns of KiVA's results: `<Level>/<condition>/output_<Domain>/<Subdomain>.csv`."""
 
-import re
-
 from vlm_orchestrator.benchmarks.kiva.variants import VARIANTS
-from vlm_transforms.changes import DOMAINS, Change, parse_change
-from vlm_transforms.errors import TransformError
 
 SUFFIXES = {name: "_" + name.replace("-", "_") for name in VARIANTS} | {
     "standard": "",
@@ -41,13 +37,3 @@ def header(variant: str, setting: str | None) -> list[str]:
         trial = trial[:4]
     by_kind = zip(*stage_columns(variant).values(), strict=True)
     return ["Variation", "Regeneration", *trial, *(column for columns in by_kind for column in columns)]
-
-
-def changes_in(subdomain: str, level: str) -> list[Change]:
-    """Empty if it is not the name of one of the level's subdomains."""
-    parts = [re.fullmatch(f"({'|'.join(DOMAINS)})(.+)", part, re.IGNORECASE) for part in subdomain.split("_")]
-    try:
-        changes = [parse_change(part[1], part[2], level) for part in parts if part]
-    except TransformError:
-        return []
-    return changes if len(changes) == len(parts) else []

@@ -81,6 +81,11 @@ SELECT
     count(*) / sum(count(*)) OVER (PARTITION BY run_id, domain, stage) AS share
 FROM main.kiva_answers WHERE outcome = 'wrong' GROUP BY run_id, domain, stage, chosen_kind;
 
+-- `kiva_errors` with the domains pooled.
+CREATE OR REPLACE VIEW kiva_level_errors AS
+SELECT run_id, stage, chosen_kind, sum(n)::BIGINT AS n, sum(n) / sum(sum(n)) OVER (PARTITION BY run_id, stage) AS share
+FROM main.kiva_errors GROUP BY run_id, stage, chosen_kind;
+
 -- Among readable answers, how often each label was chosen, beside how often it was the right one.
 CREATE OR REPLACE VIEW kiva_positions AS
 SELECT

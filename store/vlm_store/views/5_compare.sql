@@ -222,8 +222,3 @@ SELECT
     run_id, label, model, judge, data, n_items, unranked, differs
 FROM standings LEFT JOIN varying USING (run_id, cohort)
 ORDER BY bench ILIKE '%.py', bench, data <> 'released', cohort, rank NULLS LAST, loss, label, model, run_id;
-
--- `kiva_errors` with the domains pooled.
-CREATE OR REPLACE VIEW kiva_level_errors AS
-SELECT run_id, stage, chosen_kind, sum(n)::BIGINT AS n, sum(n) / sum(sum(n)) OVER (PARTITION BY run_id, stage) AS share
-FROM main.kiva_errors GROUP BY run_id, stage, chosen_kind;

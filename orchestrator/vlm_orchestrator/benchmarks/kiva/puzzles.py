@@ -7,6 +7,7 @@ from itertools import combinations
 from random import Random
 from typing import NamedTuple, TypeVar
 
+from vlm_orchestrator.benchmarks.kiva.variants import LABELS
 from vlm_orchestrator.messages import Image
 from vlm_orchestrator.prompts import Prompts
 from vlm_transforms.changes import Change
@@ -33,12 +34,9 @@ class Option(NamedTuple):
     """Its wording. A picture has none, and goes by its parameter."""
 
 
-Question = dict[str, Option]
-
-
 @dataclass(frozen=True)
 class Puzzle:
-    questions: dict[str, Question]
+    questions: dict[str, dict[str, Option]]
     """By stage, the options under their bare labels."""
     example: Image
     """The training pair; in the single-image setting, with the options below it."""
@@ -87,11 +85,12 @@ class Dealer:
             order = _rotated(first_order, turn)
             classes = [Option("distractor", self._joined(other_classes[at])) for at in _rotated(others, turn)[:2]]
             classes.insert(places[turn], Option("target", self._joined(true_classes)))
-            questions = {
-                "cross": _labelled("12345", classes + closing),
-                "within": _labelled("1234", _rotated(changes, swaps + repetition) + closing),
-                "extrapolation": _labelled("ABCD", [*(pictures[at] for at in order), Option("none", "None")]),
+            options = {
+                "cross": classes + closing,
+                "within": _rotated(changes, swaps + repetition) + closing,
+                "extrapolation": [*(pictures[at] for at in order), Option("none", "None")],
             }
+            questions = {stage: dict(zip(labels, options[stage], strict=True)) for stage, labels in LABELS.items()}
             results = tuple(trial.options[at] for at in order)
             if self.setting == "single":
                 puzzles.append(Puzzle(questions, image(stitcher.composite, results), ()))
@@ -122,7 +121,3 @@ def _classes(changes: Sequence[Change]) -> tuple[tuple[str, ...], list[tuple[str
 def _rotated(items: list[T], steps: int) -> list[T]:
     steps %= len(items)
     return items[steps:] + items[:steps]
-
-
-def _labelled(labels: str, options: list[Option]) -> Question:
-    return dict(zip(labels, options, strict=True))

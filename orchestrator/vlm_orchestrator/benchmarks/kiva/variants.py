@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.options import Options, choose
 
-STAGES = ("cross", "within", "extrapolation")
+LABELS = {"cross": "12345", "within": "1234", "extrapolation": "ABCD"}
+STAGES = tuple(LABELS)
 SETTINGS = ("single", "multi")
 
 
