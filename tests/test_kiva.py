@@ -18,6 +18,7 @@ from vlm_transforms.generation import generate
 from vlm_transforms.recipes import chained, composed
 
 STAGES = ("cross", "within", "extrapolation")
+KINDS = ("correct", "wrong", "unparsed", "skipped", "failed")
 OUTCOMES = "SELECT stage, outcome, count(*) AS n FROM kiva_answers GROUP BY ALL"
 
 
@@ -92,20 +93,24 @@ def test_scores_under_both_readings_equal_those_worked_out_from_the_replies(serv
             f"({first}) No, wait. The answer is ({second}).",
             f"Answer: {first}",
             "Hm.",
+            completion("Let me look at the", "length", "fake"),
         ]
-        return forms[crc32(json.dumps(chat.messages).encode()) % 5]
+        return forms[crc32(json.dumps(chat.messages).encode()) % 6]
 
-    query = run(servers(respond), level, setting="multi")
+    query = vlm_orchestrator.run(bench="kiva", base_url=servers(respond).url, data=level, setting="multi").results.sql
     rows = query("FROM kiva_answers ORDER BY item, repetition, stage")
     for view, column in (("kiva_scores", 0), ("kiva_scores_paper", 1)):
-        marks, is_skipped = defaultdict(lambda: defaultdict(list)), False
+        marks, counts, is_skipped = defaultdict(lambda: defaultdict(list)), defaultdict(Counter), False
         for row in rows:
+            count = counts[row["domain"], row["stage"]]
             if row["reply"] is None or (is_skipped and row["stage"] == "within"):
+                count["failed" if row["outcome"] == "failed" else "skipped"] += 1
                 continue
             labels = [character for character in row["reply"].replace("Answer", "") if character in "AB12"] or [None]
             label = (labels[-1], labels[0] if "(" in row["reply"] else None)[column]
             if row["stage"] == "cross":
                 is_skipped = label not in (None, row["expected"])
+            count[{None: "unparsed", row["expected"]: "correct"}.get(label, "wrong")] += 1
             if label or view == "kiva_scores":
                 marks[row["domain"], row["stage"]][row["item"]].append(label == row["expected"])
         scores = query(f"FROM {view}")
@@ -114,22 +119,23 @@ def test_scores_under_both_readings_equal_those_worked_out_from_the_replies(serv
             trials = marks[score["domain"], score["stage"]].values()
             means = [mean(trial) for trial in trials]
             se = stdev(means) / len(means) ** 0.5 if len(means) > 1 else None
-            expected = (mean(means) if means else None, se, sum(map(sum, trials)))
-            assert (score["accuracy"], score["se"], score["n_correct"]) == pytest.approx(expected)
+            assert (score["accuracy"], score["se"]) == pytest.approx((mean(means) if means else None, se))
+            assert Counter({name: score[f"n_{name}"] for name in KINDS}) == counts[score["domain"], score["stage"]]
             assert (score["chance"], score["chance_all_labels"]) == {
                 "cross": (1 / 3, 0.2),
                 "within": (0.5, 0.25),
                 "extrapolation": (1 / 3, 0.25),
             }[score["stage"]]
-    replies = [row["reply"] for row in rows if row["stage"] == "extrapolation"]
+    assert {row["outcome"] for row in rows} == set(KINDS)
+    replies = [row["reply"] for row in rows if row["stage"] == "extrapolation" and row["reply"]]
     (differing,) = query("FROM kiva_readings WHERE stage = 'extrapolation'")
     assert differing["n_other_label"] == sum("wait" in reply for reply in replies) > 0
     assert differing["n_only_ours"] == replies.count("Answer: A") > 0
-    assert differing["share_differing"] == (differing["n_other_label"] + differing["n_only_ours"]) / 84
+    assert differing["share_differing"] == (differing["n_other_label"] + differing["n_only_ours"]) / len(replies)
     for view, n_rows in (("kiva_level_scores", 1), ("kiva_subdomain_scores", 14)):
-        means = [row["accuracy"] for row in query(f"FROM {view} WHERE stage = 'cross'")]
-        right = [row["outcome"] == "correct" for row in rows if row["stage"] == "cross"]
-        assert (len(means), mean(means)) == (n_rows, pytest.approx(mean(right)))
+        parts = query(f"SELECT count(*), sum(accuracy * n_trials) FROM {view} WHERE stage = 'cross'")
+        (whole,) = query("SELECT sum(accuracy * n_trials) AS total FROM kiva_scores WHERE stage = 'cross'")
+        assert tuple(parts[0].values()) == (n_rows, pytest.approx(whole["total"]))
 
 
 @pytest.mark.parametrize(
