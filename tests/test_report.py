@@ -1,8 +1,10 @@
-"""Leaderboards, in every format."""
+"""Leaderboards in every format, and what a terminal shows."""
 
 import csv
 import io
 import json
+import sys
+from contextlib import ExitStack
 
 import pytest
 
@@ -10,7 +12,11 @@ import kiva_script
 import trihe_script
 import vlm_orchestrator
 from fake_server import error
-from vlm_orchestrator.report.leaderboard import print_leaderboard
+from vlm_orchestrator.report.comparison import print_comparison
+from vlm_orchestrator.report.leaderboard import named_runs, print_leaderboard
+from vlm_orchestrator.report.progress import _bars
+from vlm_orchestrator.report.scores import print_scores
+from vlm_orchestrator.report.tables import Format
 from vlm_store.store import Store
 
 AWKWARD = "=a_b|c&d%\\e{f}<i>*[x]\x1b[31m\nnext"
@@ -82,3 +88,30 @@ def test_each_judge_has_its_table_and_names_stay_text(servers, cli, capsys, tmp_
     latex = cli("report", "--format", "LaTeX").stdout
     assert r"& =a\_b\textbar{}c\&d\%\textbackslash{}e\{f\}\textless{}i\textgreater{}{*}{[}x{]}" in latex
     assert rf"next & {100 * hallu_i:.1f} $\pm$ " in latex and latex.count(r"\begin{tabular}") == 3
+
+
+def test_tables_stay_tables_in_80_columns(servers, capsys, monkeypatch, tmp_path):
+    models = ["llava-hf/llava-1.5-7b-hf", "guesses"]
+    server, data = servers(respond, models), kiva_script.write_data(tmp_path / "data", "2DRotation")
+    run_ids = vlm_orchestrator.run("kiva", models, server.url, data=data, label="both").run_ids
+    store = Store("results.duckdb")
+    assert sorted(named_runs(store, ["both"])) == sorted(run_ids)
+    capsys.readouterr()
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_scores(store, run_ids[:1])
+    print_leaderboard(store, run_ids, "table", paper=False)
+    print_comparison(store, run_ids, (), Format.TABLE, changes=False, same_data=False)
+    text = capsys.readouterr().out
+    rules = [line for line in text.splitlines() if line.startswith("──")]
+    assert len(rules) == 5 and max(map(len, rules)) <= 80 and "…" not in text
+    assert ["extrapolation", "3", "9", "0", "0", "0", "0"] in [line.split() for line in text.splitlines()]
+
+
+def test_a_download_bar_does_not_scroll_the_terminal(capsys):
+    with ExitStack() as stack:
+        draw = _bars(stack)
+        for text in "\r10%", "\r90%", "\n", "A notice.\n", "\r5%":
+            print(text, end="", file=sys.stderr, flush=True)
+        draw([], "3 calls")
+    assert capsys.readouterr().err.split() == ["A", "notice.", "3", "calls", "5%"]

@@ -3,24 +3,41 @@
 import atexit
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
 from vlm_judges.errors import JudgeError
-from vlm_orchestrator.cli import evaluate, generate, reporting, results, setup, transfer
+from vlm_orchestrator.cli import evaluate, flags, generate, reporting, results, setup, transfer
 from vlm_orchestrator.errors import IncompleteError, UsageError
 from vlm_orchestrator.terminal import notice
 from vlm_store.errors import StoreError
 from vlm_transforms.errors import TransformError
 
 app = typer.Typer(
-    help="Evaluate vision-language models on KiVA and Tri-HE, and keep every reply in DuckDB.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 for module in (evaluate, reporting, results, transfer, setup, generate):
     app.add_typer(module.app)
+
+
+@app.callback(invoke_without_command=True)
+def about(
+    version: Annotated[bool, flags.option(None, None, "Show the version and exit.", "--version")] = False,
+) -> None:
+    """Evaluate vision-language models on KiVA and Tri-HE, and keep every reply in DuckDB.
+
+    Example: orchestrator demo
+
+    Example: orchestrator run --bench kiva --model gpt-6-luna --dry-run
+    """
+    if version:
+        from importlib import metadata
+
+        print(metadata.version("vlm-orchestrator"))
+        raise typer.Exit
 
 
 def main() -> None:

@@ -20,13 +20,13 @@ def run(
     fresh: Annotated[bool, option(None, None, "Start a new run, and reuse nothing.", "--fresh")] = False,
     model: Annotated[
         list[str] | None,
-        option(MODEL, "NAME", "llava, mantis, small, or a model's name (the local server that is up). Repeatable."),
+        option(MODEL, "NAME", "llava, mantis, small or any name. Repeatable. Default: the local server."),
     ] = None,
     base_url: flags.BaseUrl = None,
     api_key_env: flags.ApiKeyEnv = None,
     api_key: flags.ApiKey = None,
-    temperature: Annotated[float | None, option(MODEL, "T", "0, except for reasoning models.")] = None,
-    max_tokens: Annotated[int | None, option(MODEL, "N", "The cap on each of the model's replies.")] = None,
+    temperature: Annotated[float | None, option(MODEL, "T", "Default: 0, and none for reasoning models.")] = None,
+    max_tokens: Annotated[int | None, option(MODEL, "N", "The cap on each reply. Default: the benchmark's.")] = None,
     concurrency: flags.Concurrency = None,
     rpm: flags.Rpm = None,
     tpm: flags.Tpm = None,
@@ -34,8 +34,8 @@ def run(
     patience: flags.Patience = None,
     data: flags.Data = None,
     limit: Annotated[int | None, option(ITEMS, "N", "Only this many questions or trials, the same each time.")] = None,
-    seed: Annotated[int, option(ITEMS, "N", "Seeds the shuffles (0).")] = 0,
-    repeats: Annotated[int | None, option(ITEMS, "N", "Times each item is asked (KiVA 3, others 1).")] = None,
+    seed: Annotated[int, option(ITEMS, "N", "Seeds the shuffles. Default: 0.")] = 0,
+    repeats: Annotated[int | None, option(ITEMS, "N", "Times each item is asked. Default: KiVA 3, others 1.")] = None,
     prompts: flags.PromptChoice = None,
     blind: Annotated[bool, option(ITEMS, None, "Send no images, to see how much needs sight.", "--blind")] = False,
     dry_run: flags.DryRun = False,
@@ -49,9 +49,12 @@ def run(
     mitigation: Annotated[str | None, option(TRIHE, "KIND", "Self-alignment: triplet or general.")] = None,
     first_words: flags.FirstWords = None,
     concept: Annotated[
-        list[str] | None, option(KIVA, "DOMAIN", "2DRotation, Colour, Counting, Reflect or Resize (all). Repeatable.")
+        list[str] | None,
+        option(KIVA, "DOMAIN", "2DRotation, Colour, Counting, Reflect or Resize. Repeatable. Default: all."),
     ] = None,
-    setting: Annotated[str | None, option(KIVA, "KIND", "single or multi image (single; multi for MANTIS).")] = None,
+    setting: Annotated[
+        str | None, option(KIVA, "KIND", "single or multi image. Default: single; multi for MANTIS.")
+    ] = None,
     variant: Annotated[
         str | None,
         option(
@@ -145,7 +148,7 @@ def judge(
 @app.command(rich_help_panel=PANEL)
 def demo(
     output: Annotated[Path, typer.Option(metavar="DIR", help="For the samples, results and report.")] = Path("demo"),
-    db: Annotated[Path | None, option(None, "FILE", "The results file (DIR/results.duckdb).")] = None,
+    db: Annotated[Path | None, option(None, "FILE", "The results file. Default: DIR/results.duckdb.")] = None,
 ) -> None:
     """Run both benchmarks on drawn samples with a small real model. Needs no key, GPU or data.
 

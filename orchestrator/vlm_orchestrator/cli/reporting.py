@@ -21,7 +21,9 @@ def report(
     db: Db = DEFAULT_DB,
     form: Annotated[
         Literal["table", "csv", "json", "markdown", "latex"],
-        typer.Option("--format", case_sensitive=False, help="csv and json hold every score, unrounded."),
+        typer.Option(
+            "--format", case_sensitive=False, metavar="KIND", help="table, markdown, latex, or unrounded csv or json."
+        ),
     ] = "table",
     paper: Annotated[bool, option(None, None, "Score by the authors' rules.", "--paper")] = False,
     html: Annotated[
@@ -34,15 +36,13 @@ def report(
 
     Example: orchestrator report --html report
     """
-    from vlm_orchestrator.report.leaderboard import print_leaderboard
+    from vlm_orchestrator.report.leaderboard import named_runs, print_leaderboard
     from vlm_orchestrator.report.scores import print_scores
 
     if html and form != "table":
         raise UsageError("--html writes pages, and has no --format. Drop one.")
     store = open_store(db)
-    chosen = map(store.find_run, runs) if runs else store.rows("SELECT run_id FROM record.latest_runs")
-    if not (run_ids := list(dict.fromkeys(run["run_id"] for run in chosen))):
-        raise UsageError(f"{store.path} holds no runs. Start with `orchestrator run`.")
+    run_ids = named_runs(store, runs or ())
     if html:
         from vlm_orchestrator.report.site import write_site
 
@@ -59,7 +59,8 @@ def compare(
     b: Annotated[str, typer.Argument(metavar="B", help="The run to set against it.")],
     db: Db = DEFAULT_DB,
     judge: Annotated[
-        list[str] | None, option(None, "NAME", "Tri-HE: one judge of both, or given twice A's and B's (all shared).")
+        list[str] | None,
+        option(None, "NAME", "Tri-HE: one judge of both, or given twice A's and B's. Default: all shared."),
     ] = None,
     changes: Annotated[bool, option(None, None, "List every item whose score changed.", "--changes")] = False,
     same_data: Annotated[

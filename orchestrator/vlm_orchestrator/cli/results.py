@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vlm_orchestrator.cli.flags import DEFAULT_DB, Db, RunName
+from vlm_orchestrator.cli.flags import DEFAULT_DB, Db, RunName, option
 from vlm_orchestrator.report.tables import Format, write
 from vlm_orchestrator.terminal import notice
 
@@ -29,16 +29,17 @@ def runs(db: Db = DEFAULT_DB, form: FormatFlag = Format.TABLE) -> None:
 
     Example: orchestrator runs --format json
     """
-    columns = "run_id, label, bench, model, status, n_done, n_items, cost_usd"
-    more = "" if form is Format.TABLE else ", n_failed, n_calls, prompt_source, started_at"
-    write(open_store(db).query(f"SELECT {columns}{more} FROM runs ORDER BY started_at"), form)
+    brief = "format('{}/{}', n_done, n_items) AS done, cost_usd AS dollars"
+    full = "n_done, n_items, cost_usd, n_failed, n_calls, prompt_source, started_at"
+    columns = f"run_id, label, bench, model, status, {brief if form is Format.TABLE else full}"
+    write(open_store(db).query(f"SELECT {columns} FROM runs ORDER BY started_at"), form)
 
 
 @app.command(rich_help_panel=PANEL)
 def show(
     run: RunName,
     item: Annotated[str, typer.Argument(metavar="ITEM", help="An id from the view `items`, or a position from 0.")],
-    all_calls: Annotated[bool, typer.Option("--all-calls", help="The extractor's and the judge's calls too.")] = False,
+    all_calls: Annotated[bool, option(None, None, "The extractor's and the judge's calls too.", "--all-calls")] = False,
     db: Db = DEFAULT_DB,
     form: FormatFlag = Format.TABLE,
 ) -> None:

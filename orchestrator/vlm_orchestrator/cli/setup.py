@@ -14,15 +14,19 @@ def serve(
     context: typer.Context,
     name: Annotated[
         Literal["llava", "mantis", "small"],
-        typer.Argument(help="LLaVA-1.5 or MANTIS on vLLM, which needs a GPU, or SmolVLM on the CPU."),
+        typer.Argument(metavar="NAME", help="LLaVA-1.5 or MANTIS on vLLM, which needs a GPU, or SmolVLM on the CPU."),
     ],
-    model: Annotated[str | None, typer.Option(help="Other weights, such as llava-hf/llava-1.5-13b-hf.")] = None,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = LOOPBACK,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Other weights, such as llava-hf/llava-1.5-13b-hf.")
+    ] = None,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = LOOPBACK,
     port: Annotated[
-        int | None, typer.Option(min=0, max=65535, help="By default 8000, 8001 or 8002; 0 picks a free one.")
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="By default 8000, 8001 or 8002; 0 picks a free one."),
     ] = None,
     install_only: Annotated[
-        bool, typer.Option("--install-only", help="Install, print the folder of the server's programs and stop.")
+        bool,
+        typer.Option("--install-only", metavar="", help="Install, print the folder of the server's programs and stop."),
     ] = False,
 ) -> None:
     """Start a local model server, installing it first if need be. Any other flag goes to the server.
@@ -39,7 +43,9 @@ def serve(
 
 @data.command()
 def fetch(
-    bench: Annotated[str, typer.Argument(help="trihe, kiva, kiva-adults, kiva-results or kiva-objects.")],
+    bench: Annotated[
+        str, typer.Argument(metavar="NAME", help="trihe, kiva, kiva-adults, kiva-results or kiva-objects.")
+    ],
 ) -> None:
     """Download a release into the cache, unless it is there, and print its folder.
 

@@ -17,17 +17,22 @@ def import_(
     bench: Annotated[str, option(None, "NAME", "trihe, kiva, kiva-adults or kiva-compositional.")],
     path: Annotated[
         Path | None,
-        typer.Argument(metavar="PATH", help="A file or a folder (for KiVA, the authors' results, fetched)."),
+        typer.Argument(metavar="PATH", help="A file or a folder. Default for KiVA: the authors' results."),
     ] = None,
     db: Db = DEFAULT_DB,
     label: Annotated[str | None, option(None, "TEXT", "A name for the run.")] = None,
-    model: Annotated[str | None, option(None, "NAME", "The model that answered (as the files name it).")] = None,
-    answer_key: Annotated[
-        str | None, option(TRIHE, "KEY", "The key of the answers (the only one).", "--answer-key", "--answer_key")
+    model: Annotated[
+        str | None, option(None, "NAME", "The model that answered. Default: as the files name it.")
     ] = None,
-    claims_key: Annotated[str | None, option(TRIHE, "KEY", "The key of the claims (<answer key>_triplets).")] = None,
+    answer_key: Annotated[
+        str | None,
+        option(TRIHE, "KEY", "The key of the answers. Default: the only one.", "--answer-key", "--answer_key"),
+    ] = None,
+    claims_key: Annotated[
+        str | None, option(TRIHE, "KEY", "The key of the claims. Default: <answer key>_triplets.")
+    ] = None,
     replies: Annotated[
-        Path | None, option(TRIHE, "FILE", "The judge's replies (in responses/).", "--replies", "--responses")
+        Path | None, option(TRIHE, "FILE", "The judge's replies. Default: in responses/.", "--replies", "--responses")
     ] = None,
 ) -> None:
     """Read results that the authors' scripts wrote. Importing twice adds nothing.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.report.released import on_partial_release
-from vlm_orchestrator.report.scores import family_of
-from vlm_orchestrator.report.tables import Format, write
+from vlm_orchestrator.report.scores import family_of, heading
+from vlm_orchestrator.report.tables import Format, table_of, write
 from vlm_orchestrator.terminal import notice, safe
 from vlm_store.errors import StoreError
 from vlm_store.store import Row, Store, Table, fetch
@@ -41,11 +41,9 @@ def print_comparison(
 
     # A table is read by a person, who must see the caveats with it. CSV and JSON must hold nothing else.
     say = (lambda line: print(safe(line))) if form is Format.TABLE else notice
-    progress = {row["run_id"]: row for row in store.rows("SELECT run_id, status, n_done, n_items FROM runs")}
-    for letter, run in zip("AB", runs, strict=True):
-        label = f" ({run['label']})" if run["label"] else ""
-        state = "{status}, {n_done:,} of {n_items:,} items done".format(**progress[run["run_id"]])
-        say(f"{letter}: {run['model']} on {run['bench']}: run {run['run_id']}{label}, {state}")
+    progress = store.rows("SELECT run_id, label, bench, model, status, n_done, n_items FROM runs")
+    for letter, run_id in zip("AB", ids, strict=True):
+        say(f"{letter}: {heading(next(run for run in progress if run['run_id'] == run_id))}")
     if conditions.rows:
         say("These differ too, and may explain a difference:")
     blanks = ["unknown" if "imported" in json.loads(run["settings"]) else "unset" for run in runs]
@@ -77,4 +75,4 @@ def _readable(rows: list[Row], family: str) -> Table:
             shown | {"95% interval": interval or "too few"} | {n: row[f"n_{n}"] for n in ("items", "higher", "lower")}
         )
 
-    return Table(list(cells(rows[0])), [tuple(cells(row).values()) for row in rows])
+    return table_of([cells(row) for row in rows])

@@ -25,8 +25,8 @@ def print_estimate(dry: DrySender, *, batch: bool) -> None:
     columns = ["role", "model", "calls", "prompt tokens", "reply tokens", "cost"]
     write(Table(columns, rows), Format.TABLE, "Dry run: nothing was sent. Still to do, as an estimate:")
     print(
-        "\nIt assumes replies of typical length, five claims an answer and every stage asked. Hidden reasoning is "
-        "billed on top: run a small --limit to measure it, and --max-cost to be safe."
+        "\nIt assumes replies of typical length, five claims an answer and every stage.\n"
+        "Hidden reasoning is billed on top: a small --limit measures it, and --max-cost\ncaps it."
     )
     if dry.sample:
         print("\nThe first request, with each image given by its hash:")

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.report.markup import latex, markdown
 from vlm_orchestrator.report.released import on_partial_release
-from vlm_orchestrator.report.scores import family_of, score_view
-from vlm_orchestrator.report.tables import Format, write
+from vlm_orchestrator.report.scores import STAGES, family_of, percent, score_view
+from vlm_orchestrator.report.tables import Format, table_of, write
+from vlm_orchestrator.terminal import safe
 from vlm_store.store import Row, Store, Table, fetch
 
-STAGES = ("cross", "within", "extrapolation")
 _SCORES = {
     "kiva": "FROM kiva_scores_under({paper}, 'level')",
     "trihe": "FROM trihe_scores_under({paper})",
@@ -22,6 +23,7 @@ _CAPTIONS = {
     "custom": "mean ± standard error",
 }
 _RANKED_BY = {"kiva": "; ranked by the last stage", "trihe": "; ranked by Hallu-I"}
+_REMARKS = {"differs in": "differs", "not ranked": "unranked"}
 
 
 class Cohort(NamedTuple):
@@ -39,12 +41,22 @@ class Cohort(NamedTuple):
             | _cells(family_of(self.bench), run["scores"])
             for run in self.runs
         ]
-        names = list(dict.fromkeys(name for row in rows for name in row))
-        ends = {"items": "n_items", "differs in": "differs", "not ranked": "unranked"}
-        for row, run in zip(rows, self.runs, strict=True):
-            row |= {name: run[key] for name, key in ends.items()}
-        names = [name for name in (*names, *ends) if any(row.get(name) is not None for row in rows)]
-        return Table(names, [tuple(row.get(name) for name in names) for row in rows])
+        blank = dict.fromkeys(name for row in rows for name in row)
+        ends = {"items": "n_items"} | _REMARKS
+        pairs = zip(rows, self.runs, strict=True)
+        return table_of([blank | row | {name: run[key] for name, key in ends.items()} for row, run in pairs])
+
+
+def named_runs(store: Store, names: Sequence[str]) -> list[str]:
+    """With no names, all. A label that several models shared names all of their runs."""
+    labels = {row["run_id"]: row["label"] or "" for row in store.rows("SELECT run_id, label FROM record.latest_runs")}
+    run_ids = []
+    for name in names:
+        shared = [run_id for run_id, label in labels.items() if label.startswith(f"{name}/")]
+        run_ids += shared if shared and name not in labels.values() else [store.find_run(name)["run_id"]]
+    if not labels:
+        raise UsageError(f"{store.path} holds no runs. Start with `orchestrator run`.")
+    return list(dict.fromkeys(run_ids or labels))
 
 
 def cohorts(store: Store, run_ids: Sequence[str], *, paper: bool) -> Iterator[Cohort]:
@@ -63,14 +75,20 @@ def print_leaderboard(store: Store, run_ids: Sequence[str], form: str, *, paper:
     for cohort in cohorts(store, run_ids, paper=paper):
         title = f"{cohort.bench}, {cohort.conditions}: {cohort.caption}"
         if form == Format.TABLE:
-            write(cohort.table(), Format.TABLE, title)
+            _print_table(cohort.table(), title)
         else:
             print((latex if form == "latex" else markdown)(cohort.table(), title))
         print()
 
 
-def percent(rate: float | None, se: float | None = None) -> str | None:
-    return None if rate is None else f"{100 * rate:.1f}" + ("" if se is None else f" ± {100 * se:.1f}")
+def _print_table(table: Table, title: str) -> None:
+    """The remarks go below, since a terminal has no room for them beside the scores."""
+    rows = table.dicts()
+    remarks = [[f"{name}: {text}" for name in reversed(_REMARKS) if (text := row.pop(name, None))] for row in rows]
+    write(table_of(rows), Format.TABLE, title)
+    for row, own in zip(rows, remarks, strict=True):
+        if own:
+            print(safe(f"  {row['run']} ({'; '.join(own)})"))
 
 
 def _cells(family: str, scores: list[Row]) -> Row:

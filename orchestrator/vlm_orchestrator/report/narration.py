@@ -29,6 +29,8 @@ def plan(runs: list[Run], store: Store) -> None:
             lines["Reused"] = "nothing (--fresh)" if run.options.fresh else "any stored reply to an identical request"
         if (held := (run.earlier_row or {}).get("n_items", 0)) > len(run.benchmark.items):
             lines["Note"] = f"the run was begun with {held:,} items, and its scores cover all that are finished"
+        if run.options.label and (earlier := (run.earlier_row or {}).get("label")) not in (None, run.options.label):
+            lines["Renamed"] = f"from {earlier}, which is this same run (--fresh starts another)"
         label = f" ({run.options.label})" if run.options.label else ""
         notice(f"Run {run.id}{label}: {run.benchmark.name}, stored in {store.path}")
         notice("\n".join(f"  {name:<10} {text}" for name, text in lines.items()))

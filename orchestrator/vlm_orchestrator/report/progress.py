@@ -3,10 +3,10 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, redirect_stderr
 from datetime import timedelta
 from time import monotonic
-from typing import NamedTuple
+from typing import NamedTuple, TextIO, cast
 
 from vlm_orchestrator.endpoints.prices import dollars
 from vlm_orchestrator.engine.ledger import Ledger
@@ -56,7 +56,7 @@ def _stages(runs: list[Run], ledger: Ledger, elapsed: float) -> Iterator[_Stage]
             left = (
                 "done" if done == total else f"{timedelta(seconds=round((total - done) / rate))} left" if done else "-"
             )
-            detail = f"{rate:,.1f}/s, {ledger.retries[run.id, stage]:,} retries, {left}"
+            detail = f"{rate:,.{1 if rate >= 1 else 2}f}/s, {ledger.retries[run.id, stage]:,} retries, {left}"
             yield _Stage(f"{run.model} {stage}" if len(runs) > 1 else stage, done, total, detail)
 
 
@@ -66,17 +66,34 @@ def _plain_lines(stages: list[_Stage], totals: str) -> None:
 
 def _bars(stack: ExitStack) -> Callable[[list[_Stage], str], None]:
     from rich.console import Console, Group
+    from rich.file_proxy import FileProxy
     from rich.live import Live
     from rich.progress_bar import ProgressBar
     from rich.table import Table
     from rich.text import Text
 
-    live = stack.enter_context(Live(console=Console(stderr=True), auto_refresh=False, redirect_stdout=False))
+    class Above(FileProxy):
+        """Prints above the bars. A line that redraws itself, as a download's does, stays one line below them."""
+
+        redrawn = ""
+
+        def write(self, text: str) -> int:
+            if text.startswith("\r") or (self.redrawn and text == "\n"):
+                self.redrawn = text.strip()
+                return len(text)
+            if text:
+                self.redrawn = ""
+            return super().write(text)
+
+    console = Console(file=sys.stderr)
+    live = stack.enter_context(Live(console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False))
+    above = Above(console, sys.stderr)
+    stack.enter_context(redirect_stderr(cast(TextIO, above)))
 
     def draw(stages: list[_Stage], totals: str) -> None:
         grid = Table.grid(padding=(0, 1))
         for name, done, total, detail in stages:
             grid.add_row(Text(safe(name)), ProgressBar(total, done, width=20), f"{done:,}/{total:,}", detail)
-        live.update(Group(grid, Text(totals, style="dim")), refresh=True)
+        live.update(Group(grid, Text(safe(f"{totals}\n{above.redrawn}".strip()), style="dim")), refresh=True)
 
     return draw

@@ -1,11 +1,9 @@
 """One item as it happened: each request, each reply, and what was made of them."""
 
-import json
-from typing import Any
-
 from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.report.scores import family_of
-from vlm_orchestrator.report.tables import Format, write
+from vlm_orchestrator.report.tables import Format, table_of, write
+from vlm_orchestrator.report.turns import added_turns
 from vlm_orchestrator.terminal import safe
 from vlm_store.store import Store, Table
 
@@ -17,7 +15,8 @@ _RESULTS = {
             error_part, score, reason FROM trihe_claims {_OF_ITEM} ORDER BY judge, claim_index""",
     },
     "kiva": {
-        "Answers": f"""SELECT repetition, stage, options, expected, chosen, outcome FROM kiva_answers {_OF_ITEM}
+        "Answers": f"""SELECT repetition, stage, options, expected, chosen, outcome,
+            if(call_id IS NULL, reply, NULL) AS imported_reply FROM kiva_answers {_OF_ITEM}
             ORDER BY repetition, list_position(['cross', 'within', 'extrapolation'], stage)""",
     },
     "custom": {"Scores": f"SELECT metric, value FROM custom_values {_OF_ITEM} ORDER BY metric"},
@@ -41,7 +40,7 @@ def print_item(store: Store, run_name: str, item_name: str, form: Format, *, all
     for title, table in (results | {"Failed attempts": store.query(_FAILURES, which)}).items():
         if table.rows:
             print()
-            write(table, form, title)
+            write(table_of(table.dicts()), form, title)
 
 
 def _find_item(store: Store, run_id: str, name: str) -> str:
@@ -58,22 +57,9 @@ def _find_item(store: Store, run_id: str, name: str) -> str:
 
 
 def _print_calls(store: Store, calls: Table, *, all_calls: bool) -> None:
-    before: list[Any] = []
-    for call in calls.dicts():
-        if call["role"] != "model" and not all_calls:
-            continue
+    for call, _, turns in added_turns(call for call in calls.dicts() if all_calls or call["role"] == "model"):
         print(safe(f"\n--- {call['stage']}, repetition {call['repetition']}: {call['model']}, {call['status']}"))
-        messages = json.loads(call["request"])["messages"]
-        continues = before and messages[: len(before)] == before
-        for message in messages[len(before) + 1 if continues else 0 :]:
-            print(safe(f"[{message['role']}] {_text_of(store, message['content'])}"))
-        print(safe(f"[reply] {call['text']}"))
-        before = messages
-
-
-def _text_of(store: Store, content: str | list[dict[str, Any]]) -> str:
-    if isinstance(content, str):
-        return content
-    return "\n".join(
-        p["text"] if "text" in p else f"<image {store.image_path(p['image_url']['url'])}>" for p in content
-    )
+        for turn in turns:
+            parts = (p if isinstance(p, str) else f"<image {store.image_path(p['url'])}>" for p in turn["parts"])
+            print(safe(f"[{turn['role']}] " + "\n".join(parts)))
+        print(safe(f"[reply] {call['text'] or ''}"))

@@ -2,11 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
-
-import orjson
 
 from vlm_orchestrator.report.scores import family_of
+from vlm_orchestrator.report.turns import added_turns
 from vlm_store.store import Row, Store
 
 # Each query gives an entry's id, its `item`, the `repetition` whose calls it shows (NULL for all), the `tags` that
@@ -57,24 +55,13 @@ def entries_of(store: Store, run: Row, *, paper: bool) -> Iterator[Row]:
 
 
 def _turns(calls: list[Row]) -> Iterator[Row]:
-    """Each request repeats the conversation so far, so only what it adds is given."""
-    before: list[Any] = []
-    for call in calls:
-        messages = orjson.loads(call["request"])["messages"]
-        continues = bool(before) and messages[: len(before)] == before
-        if before and not continues:
+    for call, begins_anew, turns in added_turns(calls):
+        if begins_anew:
             yield {"role": "new conversation", "parts": []}
-        added = messages[len(before) :] if continues else messages
-        if continues and added and added[0]["role"] == "assistant":
-            added = added[1:]
-        for message in added:
-            content = message["content"]
-            parts = [{"text": content}] if isinstance(content, str) else content
-            yield {"role": message["role"], "parts": [p["text"] if "text" in p else p["image_url"] for p in parts]}
+        yield from turns
         status = "" if call["status"] == "ok" else f", {call['status']}"
         yield {
             "role": call["role"],
             "note": call["stage"] * (call["stage"] != call["role"]) + status,
             "parts": [call["text"] or ""],
         }
-        before = messages

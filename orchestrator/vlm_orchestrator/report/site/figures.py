@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from vlm_orchestrator.report.leaderboard import STAGES, Cohort
-from vlm_orchestrator.report.scores import family_of, score_view
+from vlm_orchestrator.report.leaderboard import Cohort
+from vlm_orchestrator.report.scores import STAGES, coverage, family_of, score_view
 from vlm_orchestrator.report.site.charts import Bar, bar_panels
+from vlm_orchestrator.report.tables import table_of
 from vlm_store.store import Row, Store, Table
 
 _PAPER = tomllib.loads(Path(__file__).with_name("kiva_paper.toml").read_text("utf-8"))
@@ -31,16 +32,6 @@ _ERRORS = {
     "none": "None of them",
     None: "Not recorded",
 }
-_COVERAGE = {
-    "kiva": """SELECT run_id, stage, n_trials AS trials, n_correct AS correct, n_wrong AS wrong, n_unparsed AS unparsed,
-        n_skipped AS skipped, n_failed AS failed FROM kiva_scores_under({paper}, 'level')
-        ORDER BY list_position(['cross', 'within', 'extrapolation'], stage)""",
-    "trihe": """SELECT run_id, judge, n_questions AS questions, n_scored AS scored, n_no_claims AS "no claims",
-        n_failed AS failed, n_pending AS pending, n_claims AS claims, n_unparsed + n_unjudged AS "no verdict"
-        FROM trihe_scores_under({paper}) ORDER BY judge""",
-    "custom": """SELECT run_id, metric, n_items AS items, n_scored AS scored, n_failed AS failed
-        FROM custom_scores ORDER BY metric""",
-}
 
 
 class Figure(NamedTuple):
@@ -59,9 +50,10 @@ class Figures:
         return {"kiva": self._kiva, "trihe": self._trihe, "custom": self._custom}[family_of(cohort.bench)](cohort)
 
     def coverage(self, cohort: Cohort) -> Table:
-        rows = self._rows(cohort, _COVERAGE[family_of(cohort.bench)].format(paper=self._paper))
-        rows = [{name: value for name, value in row.items() if name != "run_id"} for row in rows]
-        return Table(list(next(iter(rows), ())), [tuple(row.values()) for row in rows])
+        family = family_of(cohort.bench)
+        return table_of(
+            [{"run": self._name(run)} | row for run in cohort.runs for row in coverage(family, run["scores"])]
+        )
 
     def judges_side_by_side(self, cohorts: list[Cohort]) -> Iterator[Figure]:
         """For cohorts that differ only in their judge."""
