@@ -42,7 +42,7 @@ pins: .venv/.dev  ## Writes the versions in .venv to constraints.txt
 	$(BIN)/python -m pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 $(BIN)/python:
-	$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed. Name one with PYTHON=." if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed. Name one with PYTHON=." if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml constraints.txt | $(BIN)/python
@@ -50,6 +50,7 @@ $(BIN)/python:
 	@touch $@
 
 .venv/.local: .venv/.core
+	@echo "Installing PyTorch and the local judges. This can take a few minutes."
 	$(PIP) --editable '.[local]'
 	@touch $@
 

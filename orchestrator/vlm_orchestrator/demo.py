@@ -8,12 +8,15 @@ from vlm_orchestrator.driving import drive
 from vlm_orchestrator.engine.session import Session
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.report.site import write_site
-from vlm_orchestrator.serving.process import serving
+from vlm_orchestrator.serving.process import port_or_any, serving
 from vlm_orchestrator.terminal import notice, safe
 from vlm_transforms import generation, recipes
 from vlm_transforms.scenes import write_scenes
 
-_CAVEAT = "These are a few drawn samples and a very small model: not the papers' benchmarks, and not scores to quote."
+_PORT = 8012  # A server's address is part of a run, so on the same port a second demo continues the first.
+_CAVEAT = """These are a few drawn samples and a very small model. They are not the papers'
+benchmarks, so do not quote the scores."""
+_AT_CHANCE = "A model this small mostly guesses on KiVA; `within` needs a right `cross`."
 _QUERIES = (
     "SELECT domain, stage, expected, chosen, outcome FROM kiva_answers",
     "SELECT sentence, verdict, score FROM trihe_claims",
@@ -30,8 +33,9 @@ def run_demo(folder: Path, db: Path) -> int:
         generation.generate(trials, recipes.subdomains("kiva", None, None))
     if not (scenes / "data" / "tri-he.json").exists():
         write_scenes(scenes, 4)
+    again = shlex.join(["orchestrator", "demo", "--output", str(folder), "--db", str(db)])
     run_ids = []
-    with serving("small", port=0) as url:
+    with serving("small", port=port_or_any(_PORT)) as url:
         for options in (
             Options("kiva", ["small"], url, data=trials, db=db, limit=5, repeats=1, max_tokens=48, concurrency=2),
             Options("trihe", ["small"], url, data=scenes, db=db, judge=["nli-sentence"], max_tokens=48, concurrency=2),
@@ -39,12 +43,10 @@ def run_demo(folder: Path, db: Path) -> int:
             notice("")
             session = Session(options)
             # A reply that is cut off is counted in the tables, and is no reason to end the demo.
-            if (status := drive(session)) > 1 or session.stopped_by:
+            if (status := drive(session, again)) > 1 or session.stopped_by:
                 return status
             run_ids.append(session.runs[0].id)
-    write_site(session.store, run_ids, folder / "report")
+    page = write_site(session.store, run_ids, folder / "report")
     queries = "".join(f'\n  orchestrator sql --db {shlex.quote(str(db))} "{query}"' for query in _QUERIES)
-    print(
-        safe(f"\n{_CAVEAT}\n\nOpen {folder / 'report' / 'index.html'} to see every picture and reply, or try:{queries}")
-    )
+    print(safe(f"\n{_CAVEAT}\n{_AT_CHANCE}\n\nOpen {page} to see every picture and reply, or try:{queries}"))
     return 0

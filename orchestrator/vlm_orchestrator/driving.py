@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 
 from vlm_orchestrator.engine.session import Session
@@ -17,11 +18,18 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _SHOW_CURSOR = "\x1b[?25h"
 
 
-def drive(session: Session) -> int:
-    """Returns the exit status."""
-    signal_number = _execute(session)
+def drive(session: Session, go_on_with: str | None = None) -> int:
+    """Returns the exit status. `go_on_with` is the command to suggest where `resume` would not work."""
+
+    def to_finish() -> list[str]:
+        commands = session.commands_to_finish() if session.started else []
+        return [go_on_with] if commands and go_on_with else commands
+
+    signal_number = _execute(session, to_finish)
     if session.started:
         _conclude(session, interrupted=bool(signal_number))
+        if commands := to_finish():
+            notice("\n  ".join(["Not finished. What was stored is not paid for again. To go on:", *commands]))
     elif not signal_number:
         from vlm_orchestrator.report.estimate import print_estimate
 
@@ -45,18 +53,16 @@ def _conclude(session: Session, *, interrupted: bool) -> None:
         session.stopped_by = session.stopped_by or unwritable
     if session.stopped_by:
         notice(f"Error: {session.stopped_by}")
-    if commands := session.commands_to_finish():
-        notice("\n  ".join(["Not finished. What was stored is not paid for again. To go on:", *commands]))
 
 
-def _execute(session: Session) -> int:
+def _execute(session: Session, to_finish: Callable[[], list[str]]) -> int:
     """Returns the signal that stopped it, or 0."""
     received = 0
 
     def on_signal(number: int, _frame: object) -> None:
         nonlocal received
         if received:  # The journal is unbuffered, so leaving at once loses nothing stored.
-            finish = "".join(f"To finish: {command}\n" for command in session.commands_to_finish()) * session.started
+            finish = "".join(f"To finish: {command}\n" for command in to_finish())
             os.write(2, f"{_SHOW_CURSOR * sys.stderr.isatty()}\n{finish}".encode())
             os._exit(128 + number)
         received = number

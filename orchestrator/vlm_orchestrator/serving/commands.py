@@ -63,7 +63,7 @@ def launcher(name: str, python: Path) -> tuple[list[str], dict[str, str]]:
     env = {**NO_USAGE_REPORTS, **os.environ, "PATH": os.pathsep.join([str(python.parent), *os.get_exec_path()])}
     if PRESETS[name].vllm:
         return [str(python.with_name("vllm"))], env
-    # PyTorch's threads spin while they wait for each other, so they must leave cores for the client and its judges.
+    # Half of the cores are often hyperthreads. Threads that spin while they wait would starve the client's judges.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    env.setdefault("OMP_NUM_THREADS", str(min(8, max(1, cores // 2))))
+    env = {"OMP_NUM_THREADS": str(min(8, cores, max(2, cores // 2))), "OMP_WAIT_POLICY": "PASSIVE", **env}
     return [str(python), "-P", "-m", "transformers.cli.transformers"], env

@@ -60,8 +60,12 @@ PRESETS = {
         family="smolvlm",
         slot=2,
         vllm=None,
-        # Splitting each image into tiles makes a request several times slower.
-        flags={"--device": "cpu", "--chat-template-kwargs": '{"processor_kwargs":{"do_image_splitting":false}}'},
+        flags={
+            "--device": "cpu",
+            "--dtype": "float32",  # the checkpoint's bfloat16 is many times slower on a CPU with no instructions for it
+            # Splitting each image into tiles makes a request several times slower.
+            "--chat-template-kwargs": '{"processor_kwargs":{"do_image_splitting":false}}',
+        },
     ),
 }
 
