@@ -2,7 +2,9 @@
 
 import gzip
 import json
+import signal
 import tempfile
+import threading
 from pathlib import Path
 
 import duckdb
@@ -96,6 +98,16 @@ def test_a_users_table_under_one_of_our_names_can_still_be_read_and_moved(tmp_pa
     assert messages(store) == ["kept"]
     store.query("ALTER TABLE attempts RENAME TO mine")
     assert (store.fold(), messages(store)) == (True, ["kept"])
+
+
+def test_ctrl_c_during_a_query_is_an_ordinary_ctrl_c(tmp_path):
+    store = Store(tmp_path / "results.duckdb")
+    store.journal().close()
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt), store.connection() as db:
+        threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+        db.execute("SET threads = 1; SELECT sum(hash(range)) FROM range(3_000_000_000)").fetchall()
+    signal.signal(signal.SIGINT, previous)
 
 
 def test_a_store_of_format_1_opens_whole(tmp_path, sql):

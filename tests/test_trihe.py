@@ -184,6 +184,7 @@ BAD_ENTRIES = {
     "not valid JSON": "{",
     "not a Tri-HE file": "[]",
     "nested far too deeply": "[" * 100_000,
+    "commas and brackets": "[" + "[]," * 2_500_000,
     "not a plain file name": json.dumps({"../../secret": {}}),
     "`question` text": json.dumps({"100": {"instance": [{}]}}),
     "7.jpg is missing": json.dumps({"7": {"instance": [{"question": "?"}], "triplets": ["a"], "all_object": []}}),

@@ -111,6 +111,18 @@ class SimulatedClock(selectors.SelectSelector):
         self.now += timeout + 1e-6
         return []
 
+    def run(self, work, gate):
+        """96 workers share the limiter. Returns the seconds that they took."""
+
+        async def main():
+            await asyncio.gather(*(work(gate) for _ in range(96)))
+
+        began = self.now
+        with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(self)) as runner:
+            runner.get_loop().time = lambda: self.now
+            runner.run(main())
+        return self.now - began
+
 
 def simulate(monkeypatch, admit, n_requests, latency, retry_after, rpm=None):
     """Drives a limiter in simulated time. `admit(now, accepted)` is the quota. Returns seconds and refusals."""
@@ -132,13 +144,7 @@ def simulate(monkeypatch, admit, n_requests, latency, retry_after, rpm=None):
                 if admitted:
                     break
 
-    async def main():
-        gate = limiter.Limiter(32, rpm, None)
-        await asyncio.gather(*(work(gate) for _ in range(96)))
-
-    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner:
-        runner.get_loop().time = lambda: clock.now
-        runner.run(main())
+    clock.run(work, limiter.Limiter(32, rpm, None))
     return accepted[-1] - accepted[0], len(refused)
 
 
@@ -171,6 +177,23 @@ def test_nine_tenths_of_a_quota_are_used_and_few_requests_refused(monkeypatch, q
     seconds, n_refused = simulate(monkeypatch, quota(rate), 2000, latency, hint, rpm)
     assert 2000 / rate / seconds >= 0.9
     assert n_refused <= (0 if told == "flag" else 40)
+
+
+@pytest.mark.parametrize(("guess", "sizes"), [(60, [150, 150, 650]), (1000, [150]), (60, [1000])])
+def test_nine_tenths_of_a_token_quota_are_used_however_wrong_the_guesses(monkeypatch, guess, sizes):
+    clock, rng, per_second, sent = SimulatedClock(), random.Random(0), 12_000, []
+    monkeypatch.setattr(limiter, "monotonic", lambda: clock.now)
+
+    async def work(gate):
+        while len(sent) < 1200:
+            reserved = await gate.acquire(guess)
+            sent.append(charged := rng.choice(sizes))
+            await asyncio.sleep(rng.uniform(0.2, 0.4))
+            gate.settle(guess, False, reserved, charged)
+            gate.release()
+
+    seconds = clock.run(work, limiter.Limiter(32, None, 60 * per_second))
+    assert 0.9 <= sum(sent) / per_second / seconds <= 1
 
 
 def test_refusals_that_are_no_quota_do_not_grind_the_run_to_a_halt(monkeypatch):

@@ -13,17 +13,19 @@ from vlm_orchestrator.hashing import digest
 from vlm_store.journal import to_json
 
 MAX_JSON_BYTES = 200_000_000
+MAX_JSON_MARKS = 5_000_000  # A tiny value takes twenty times its size in memory.
 MAX_TOML_BYTES = 1_000_000
 
 
 def read_json(path: Path) -> Any:
+    data = _read(path, MAX_JSON_BYTES)
+    if sum(map(data.count, b",[{")) > MAX_JSON_MARKS:
+        raise UsageError(f"{path} has over {MAX_JSON_MARKS:,} commas and brackets, the limit. Is it the right file?")
     try:
         # Written out once more, so that a lone surrogate becomes a question mark and not a crash later on.
-        return json.loads(to_json(json.loads(_read(path, MAX_JSON_BYTES))))
+        return json.loads(to_json(json.loads(data)))
     except RecursionError:
         raise UsageError(f"{path} is nested far too deeply (about 1,000 levels). Is it the right file?") from None
-    except MemoryError:
-        raise UsageError(f"{path} does not fit in memory. Is it the right file?") from None
     except ValueError as error:
         raise UsageError(f"{path} is not valid JSON ({error}). Mend it, or save it again as UTF-8.") from None
 

@@ -39,7 +39,7 @@ def literal(text: object) -> str:
 
 @contextmanager
 def opened(path: Path, *, write: bool, threads: int | None = None) -> Iterator[DuckDBPyConnection]:
-    with duckdb.connect(config=_CONFIG | ({"threads": threads} if threads else {})) as db:
+    with duckdb.connect(config=_CONFIG | ({"threads": threads} if threads else {})) as db, _interruptible(db):
         try:
             if write and not path.exists():
                 _create(db, path)
@@ -55,6 +55,18 @@ def opened(path: Path, *, write: bool, threads: int | None = None) -> Iterator[D
                 "Upgrade orchestrator, or give --db another file."
             )
         yield db
+
+
+@contextmanager
+def _interruptible(db: DuckDBPyConnection) -> Iterator[None]:
+    """DuckDB turns a Ctrl-C during a statement into an error of its own, and its other threads work on."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error) != "Query interrupted":
+            raise
+        db.interrupt()
+        raise KeyboardInterrupt from None
 
 
 def fold(db: DuckDBPyConnection, journals: list[Path]) -> list[str]:

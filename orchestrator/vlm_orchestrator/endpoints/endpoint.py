@@ -59,7 +59,6 @@ class Endpoint:
         self._troubled_since: float | None = None
         self._gave_up_on_some, self._said_at = False, -math.inf
         self._largest_prompt = 0
-        self._guess_errors = {False: 0.0, True: 0.0}  # tokens charged less tokens guessed, without and with images
 
     def __str__(self) -> str:
         return f"{self.model} at {self.config.base_url}"
@@ -118,8 +117,7 @@ class Endpoint:
         request = exchange.request
         guard = self.guard_cap(request)
         guess = request.prompt_tokens + (request.cap or guard or 0)
-        reserved = max(1, guess + self._guess_errors[bool(request.images)])
-        await self.limiter.acquire(reserved)
+        reserved = await self.limiter.acquire(guess, bool(request.images))
         try:
             async with AsyncExitStack() as stack:
                 if self._recovery:
@@ -147,8 +145,7 @@ class Endpoint:
                     charged = min(
                         charged_at_most, prompt + (request.cap or guard or completion.usage.completion_tokens or 0)
                     )
-                    self.limiter.tokens.correct(charged - reserved)
-                    self._guess_errors[bool(request.images)] += (charged - reserved) / self.config.concurrency
+                    self.limiter.settle(guess, bool(request.images), reserved, charged)
                     self._largest_prompt = max(self._largest_prompt, prompt)
                 return on_reply(completion, (monotonic() - sent_at) * 1000)
         finally:

@@ -100,9 +100,11 @@ class Limiter:
         self._slots, self._turn = asyncio.Semaphore(concurrency), asyncio.Lock()
         self._released = asyncio.Event()
         self._first_sent = math.inf
+        self._guess_errors = [(0.0, 0), (0.0, 0)]  # their mean and count, without and with images
         self.in_flight = self._n_released = 0
 
-    async def acquire(self, tokens: float) -> None:
+    async def acquire(self, guess: float, has_images: bool = False) -> float:
+        """Returns the tokens reserved: the guess, plus the mean error of such guesses by the time its turn came."""
         await self._slots.acquire()
         try:
             async with self._turn:
@@ -116,10 +118,16 @@ class Limiter:
             raise
         self.requests.spend(1, now)
         self._learnt.spend(1, now)
-        self.tokens.spend(tokens, now)
+        self.tokens.spend(reserved := max(1, guess + self._guess_errors[has_images][0]), now)
         self.quota.sent(now)
         self._first_sent = min(self._first_sent, now)
         self.in_flight += 1
+        return reserved
+
+    def settle(self, guess: float, has_images: bool, reserved: float, charged: float) -> None:
+        self.tokens.correct(charged - reserved)
+        mean, n = self._guess_errors[has_images]
+        self._guess_errors[has_images] = mean + (charged - guess - mean) / min(n + 1, 64), n + 1
 
     def release(self) -> None:
         self.in_flight -= 1
