@@ -171,6 +171,14 @@ def answer(openai, **options):
     return vlm_orchestrator.run("trihe", LUNA, data=openai.data, judge="none", **options)
 
 
+def test_replies_without_usage_count_against_the_cap_in_later_commands_too(openai):
+    openai.respond = lambda chat: reply(chat) | {"usage": None}
+    for _ in range(2):
+        with pytest.raises(vlm_orchestrator.IncompleteError, match="Raise the cap"):
+            answer(openai, max_cost=0.01)
+        assert len(openai.chats) == 2
+
+
 def test_a_job_that_was_never_created_or_is_no_longer_known_does_not_block_the_run(openai):
     openai.batches.refuses = True
     with pytest.raises(vlm_orchestrator.IncompleteError, match="No batches here"):

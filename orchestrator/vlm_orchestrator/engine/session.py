@@ -12,7 +12,8 @@ from filelock import Timeout
 
 from vlm_judges.errors import JudgeError
 from vlm_orchestrator.endpoints.endpoint import Endpoint
-from vlm_orchestrator.endpoints.prices import Budget, CapReachedError
+from vlm_orchestrator.endpoints.prices import GUARD_CAP, Budget, CapReachedError
+from vlm_orchestrator.endpoints.responses import Usage
 from vlm_orchestrator.endpoints.transport import new_session
 from vlm_orchestrator.engine.batch_rounds import BatchRounds, open_jobs
 from vlm_orchestrator.engine.ledger import Ledger
@@ -33,6 +34,15 @@ from vlm_transforms.errors import TransformError
 _FOLD_EVERY_S = 2
 _FOLDING_THREAD = ThreadPoolExecutor(1)  # Always the same one, which reuses the memory of its last fold.
 _EXPECTED = (UsageError, IncompleteError, StoreError, TransformError, JudgeError)
+# A reply that came without its usage counts at its limits, or each command would get the whole cap again.
+_SPENT = f"""
+    SELECT model, coalesce(sum(cost_usd), 0),
+        sum(coalesce(prompt_tokens, length(request::VARCHAR))) FILTER (cost_usd IS NULL),
+        sum(coalesce(
+            completion_tokens,
+            (request->>'max_tokens')::BIGINT, (request->>'max_completion_tokens')::BIGINT, {GUARD_CAP}
+        )) FILTER (cost_usd IS NULL)
+    FROM calls WHERE run_id IN (SELECT unnest(?)) GROUP BY model"""
 
 
 @dataclass
@@ -133,8 +143,10 @@ class Session:
         if any(run.pending for run in self.runs):
             self.ledger.replies.load([scope for run in self.runs for scope in run.scopes.values()])
         if self.budget.cap is not None:
-            sql = "SELECT coalesce(sum(cost_usd), 0) FROM calls WHERE run_id IN (SELECT unnest(?))"
-            self.budget.spent = self.store.query(sql, [[run.id for run in self.runs]]).rows[0][0]
+            prices = {endpoint.model: endpoint.prices for run in self.runs for endpoint in run.endpoints.values()}
+            for model, known, *unpriced in self.store.query(_SPENT, [[run.id for run in self.runs]]).rows:
+                price = prices.get(model)
+                self.budget.spent += known + ((price and price.cost(Usage(*unpriced))) or 0)
 
     def _check_endpoints(self) -> None:
         endpoints: set[Endpoint] = {endpoint for run in self.runs for endpoint in run.endpoints.values()}
