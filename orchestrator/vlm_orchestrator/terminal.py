@@ -13,3 +13,7 @@ def safe(text: str) -> str:
 
 def notice(message: str) -> None:
     print(safe(message), file=sys.stderr, flush=True)
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"

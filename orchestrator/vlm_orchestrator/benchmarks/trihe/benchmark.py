@@ -20,6 +20,7 @@ from vlm_orchestrator.engine.task import Task
 from vlm_orchestrator.messages import NOT_ANSWERED, CallFailed, Mark, Reply, Role, system, user
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.prompts import Prompts
+from vlm_orchestrator.terminal import counted
 from vlm_store.store import Row
 
 ANSWER_CAP = 1024  # as in the paper's LLaVA-1.5 runs
@@ -209,7 +210,7 @@ class TriHE(Benchmark[Question]):
         n_images = len({question.scene.image_id for question in self.items})
         mitigation = f", with {self.options.mitigation} mitigation" if self.options.mitigation else ""
         return {
-            "Items": f"{len(self.items):,} questions on {n_images:,} images{mitigation}",
+            "Items": f"{counted(len(self.items), 'question')} on {counted(n_images, 'image')}{mitigation}",
             "Judged by": "; ".join(map(str, self.judges)) or "none; `orchestrator judge` can do it later",
         }
 
