@@ -225,3 +225,22 @@ def test_wrong_usage_is_explained(trihe, flags, message):
     done = trihe()[1](*flags, status=2)
     assert message in done.stderr
     assert "secret" not in done.stderr
+
+
+def test_a_judge_that_is_cut_off_counts_only_if_it_opened_with_a_whole_verdict(trihe, sql):
+    cut_off = {
+        "a": "Is the horse listed? Answer: no. Let me check the",
+        "b": "My answer is 'no'. The error is rel",
+        "c": f"{script.VERDICTS[3]} The reason is th",
+    }
+
+    def respond(chat):
+        if stage_of(chat) == "judge":
+            return completion(
+                next(text for name, text in cut_off.items() if f"('{name}'," in chat.text), "length", "fake"
+            )
+        return "\n".join(f'("{name}", "is", "here")' for name in cut_off)
+
+    trihe(respond)[1]("--limit", 1, status=1)
+    for view in ("trihe_scores", "trihe_scores_paper"):
+        assert sql(f"SELECT relation_hallu_q, n_unjudged FROM {view}") == [{"relation_hallu_q": 1, "n_unjudged": 2}]

@@ -44,7 +44,8 @@ def require_local() -> None:
     """Fail unless the packages of the `local` extra are installed."""
     if missing := [name for name in ("torch", "transformers", "nltk") if find_spec(name) is None]:
         raise JudgeError(
-            f'The local judges need {", ".join(missing)}. In your checkout of the project, run: pip install ".[local]"'
+            f"The local judges need {', '.join(missing)}. In a clone of the project, run `make install-local` or "
+            '`pip install ".[local]"`. `--judge llm` and `--judge none` do without them.'
         )
 
 

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from vlm_orchestrator.engine.session import Session
 from vlm_orchestrator.errors import IncompleteError
@@ -66,18 +66,16 @@ def _execute(session: Session, to_finish: Callable[[], list[str]]) -> int:
             os.write(2, f"{_SHOW_CURSOR * sys.stderr.isatty()}\n{finish}".encode())
             os._exit(128 + number)
         received = number
-        loop.call_soon_threadsafe(task.cancel)
+        if not task.done():
+            loop.call_soon_threadsafe(task.cancel)
 
-    with asyncio.Runner(loop_factory=_fast_loop) as runner:
+    # Ours stay in place while the runner closes, since that waits for threads: a download, or a local judge.
+    with ExitStack() as handlers, asyncio.Runner(loop_factory=_fast_loop) as runner, suppress(asyncio.CancelledError):
         loop = runner.get_loop()
         task = loop.create_task(session.execute())
-        previous = [signal.signal(number, on_signal) for number in _SIGNALS]
-        try:
-            with suppress(asyncio.CancelledError):
-                loop.run_until_complete(task)
-        finally:
-            for number, handler in zip(_SIGNALS, previous, strict=True):
-                signal.signal(number, handler)
+        for number in _SIGNALS:
+            handlers.callback(signal.signal, number, signal.signal(number, on_signal))
+        loop.run_until_complete(task)
     return received
 
 

@@ -51,3 +51,5 @@ def main() -> None:
     except (IncompleteError, OSError) as error:
         notice(f"Error: {error}")
         sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(130)

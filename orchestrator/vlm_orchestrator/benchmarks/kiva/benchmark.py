@@ -27,6 +27,7 @@ from vlm_orchestrator.messages import CallFailed, Mark, Message
 from vlm_orchestrator.options import Options
 from vlm_orchestrator.prompts import Prompts, load_prompts
 from vlm_orchestrator.releases import data_folder
+from vlm_orchestrator.terminal import counted
 from vlm_store.store import Row
 from vlm_transforms.layout import TrialFiles, read_trials
 
@@ -98,9 +99,10 @@ class Kiva(Benchmark[Trial]):
 
     def describe(self) -> dict[str, str]:
         n_subdomains = len({item.files.subdomain for item in self.items})
+        each = counted(self._repeats, "repetition")
         style = ", in MANTIS's form" if self._protocol.style == "mantis" else ""
         return {
-            "Items": f"{len(self.items):,} trials in {n_subdomains} subdomains, {self._repeats} repetitions each",
+            "Items": f"{counted(len(self.items), 'trial')} in {counted(n_subdomains, 'subdomain')}, {each} each",
             "Protocol": f"{self.options.variant}, {self.options.setting}-image{style}",
         }
 

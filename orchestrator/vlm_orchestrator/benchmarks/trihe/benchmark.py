@@ -164,16 +164,16 @@ class TriHE(Benchmark[Question]):
                 "judge",
                 [system(self.prompts.text("judge_system")), user(*question)],
                 stage=judge.stage,
-                accept=lambda reply: verdict_columns(reply.text)["verdict"] is not None,
+                accept=lambda reply: _verdict_in(reply)["verdict"] is not None,
                 tries=2,
                 typical=_TYPICAL_VERDICT,
             )
         except CallFailed as failure:
             task.fail(failure)
             return {"failed": True}
-        row = verdict_columns(reply.text) | {"call_id": reply.call_id}
+        row = _verdict_in(reply) | {"call_id": reply.call_id}
         if row["verdict"] is None:
-            task.fail(f"{judge.stage}: the judge's verdict was unreadable, twice")
+            task.fail(f"{judge.stage}: the judge's verdict was unreadable or cut off, twice")
         return row
 
     async def _judge_locally(self, judge: Judge, scene: Scene, claim: Claim | str, task: Task) -> Row:
@@ -227,6 +227,15 @@ def verdict_columns(reply: str) -> Row:
         "reason": reply,
         "failed": False,
     }
+
+
+def _verdict_in(reply: Reply) -> Row:
+    """A reply that was cut off counts only if it opens with a whole verdict. Later on, it may be thinking aloud."""
+    row = verdict_columns(reply.text)
+    if reply.status != "truncated":
+        return row
+    whole = reply.text.lower().startswith("my answer is") and (row["verdict"] == "supported" or row["error_part"])
+    return row if whole else {"verdict": None, "reason": reply.text, "failed": True}
 
 
 def _columns_of(claim: Claim | str) -> Row:
