@@ -61,7 +61,7 @@ def _execute(session: Session, to_finish: Callable[[], list[str]]) -> int:
 
     def on_signal(number: int, _frame: object) -> None:
         nonlocal received
-        if received:  # The journal is unbuffered, so leaving at once loses nothing stored.
+        if received:  # Each reply is in the journal already, so leaving at once loses none.
             finish = "".join(f"To finish: {command}\n" for command in to_finish())
             os.write(2, f"{_SHOW_CURSOR * sys.stderr.isatty()}\n{finish}".encode())
             os._exit(128 + number)

@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from vlm_store.errors import StoreError
 
 CHUNK_BYTES = 4_000_000
+_QUEUE_BYTES = 64_000
 
 
 class Journal:
@@ -35,9 +36,15 @@ class Journal:
         return self._unwritten.count(b"\n")
 
     def append(self, table: str, **row: Any) -> None:
+        self.queue(table, **row)
+        self.flush()
+
+    def queue(self, table: str, **row: Any) -> None:
+        """For what can be worked out again for nothing. It is written with the next `append` or `flush`."""
         record = {table: {**row, "recorded_at": datetime.now(UTC).replace(tzinfo=None)}}
         self._unwritten += to_json(record) + b"\n"
-        self.flush()
+        if len(self._unwritten) > _QUEUE_BYTES:
+            self.flush()
 
     def flush(self) -> None:
         """What a full disk refuses stays queued, so that no line is torn or skipped if space comes back."""

@@ -195,6 +195,7 @@ class Session:
     async def _keep_syncing(self, journal: Journal) -> None:
         while True:
             await asyncio.sleep(1)
+            journal.flush()
             await asyncio.to_thread(journal.sync)
 
     async def _keep_folding(self) -> None:

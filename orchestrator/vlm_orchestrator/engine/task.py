@@ -103,7 +103,8 @@ class Task:
         return self._run.earlier.get((view, self.item), [])
 
     def record(self, table: str, **row: Any) -> None:
-        self._run.ledger.append(table, run_id=self._run.id, item=self.item, **row)
+        if journal := self._run.ledger.journal:
+            journal.queue(table, run_id=self._run.id, item=self.item, **row)
 
     def fail(self, reason: object) -> None:
         """Go on, but leave the item unfinished, so that the next run returns to it."""

@@ -157,8 +157,10 @@ WITH pairs AS (
     JOIN identities x ON x.run_id = id_a AND x.judge = judges.a
     JOIN identities y ON y.run_id = id_b AND y.judge = judges.b
 )
--- Only a mitigated Tri-HE run has prompts for its model, and `mitigation` says so already.
-FROM conditions WHERE a IS DISTINCT FROM b AND NOT (condition = 'prompts' AND a || b IS NULL) ORDER BY condition;
+FROM conditions WHERE a IS DISTINCT FROM b
+    -- Only a mitigated Tri-HE run has prompts for its model, and `mitigation` says so already.
+    AND NOT (condition = 'prompts' AND EXISTS (FROM conditions WHERE condition = 'mitigation' AND a IS DISTINCT FROM b))
+ORDER BY condition;
 
 -- One row per run, and for Tri-HE per judge. Only runs of one cohort are ranked together, and among them only the
 -- complete ones on the largest set of items, if there are two. KiVA ranks by its last stage and Tri-HE by Hallu-I.
