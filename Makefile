@@ -33,7 +33,7 @@ check-wheel: .venv/.dev  ## Installs the wheel outside the checkout and runs bot
 	$(BIN)/pytest tests/check_wheel.py
 
 check-vllm: .venv/.dev  ## Installs each pinned vLLM (9 GB each) and checks our flags and requests against it
-	$(BIN)/pytest tests/vllm_check/check_vllm.py
+	$(BIN)/pytest --timeout 0 tests/vllm_check/check_vllm.py
 
 bench: .venv/.dev
 	$(BIN)/python tests/perf/bench.py $(ARGS)
