@@ -46,7 +46,7 @@ class Planner:
             recipe = _recipe(benchmark, identities["model"])
             earlier = None if options.fresh else await asyncio.to_thread(self._newest_with, recipe)
             settings = json.loads(earlier["settings"]) if earlier else recipe | {"salt": self._salt}
-            run = Run(benchmark.options, benchmark, endpoints, identities, settings, earlier)
+            run = Run(benchmark, endpoints, identities, settings, earlier)
             runs.setdefault(run.id, run)
         return list(runs.values())
 
@@ -54,8 +54,7 @@ class Planner:
         """A stored run under its old identity, wherever its servers are now."""
         options, settings = self._options, json.loads(row["settings"])
         before = json.loads(row["options"])
-        other_judge = judge_only and any(getattr(options, name) != before.get(name) for name in _JUDGE_OPTIONS)
-        origins = {} if other_judge else before.get("origins", {})
+        origins = {} if judge_only and not _same_judge(options, before) else before.get("origins", {})
         if judge_only or "model" not in settings:
             models = []
             benchmark = await asyncio.to_thread(load_for_judging, options, self._store, row)
@@ -73,7 +72,7 @@ class Planner:
                     f"Run {row['run_id']} cannot go on, because its {' and '.join(changed)} changed since it began. "
                     "Restore that (--data and --base-url say where things are now), or start a new run with `run`."
                 )
-        return Run(benchmark.options, benchmark, endpoints, identities, settings, row)
+        return Run(benchmark, endpoints, identities, settings, row)
 
     async def _judges(self, benchmark: Benchmark[Any], models: list[Endpoint]) -> dict[Role, Endpoint]:
         configs = [model.config for model in models]
@@ -107,7 +106,7 @@ def run_record(run: Run) -> dict[str, Any]:
     before = json.loads(earlier.get("options") or "{}")
     if earlier.get("n_items", 0) > len(run.benchmark.items):
         options["limit"] = before.get("limit")
-    same_judge = all(options[name] == before.get(name) for name in _JUDGE_OPTIONS)
+    same_judge = _same_judge(run.options, before)
     origins = {role: url for role, url in before.get("origins", {}).items() if same_judge or role == "model"}
     origins |= {role: identity["url"] for role, identity in run.identities.items()}
     return {
@@ -123,6 +122,10 @@ def run_record(run: Run) -> dict[str, Any]:
         "plan": run.plan,
         "n_items": max(earlier.get("n_items", 0), len(run.benchmark.items)),
     }
+
+
+def _same_judge(options: Options, stored: dict[str, Any]) -> bool:
+    return all(getattr(options, name) == stored.get(name) for name in _JUDGE_OPTIONS)
 
 
 async def _load(options: Options, model: Endpoint) -> Benchmark[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiofiles
 
@@ -19,8 +19,10 @@ from vlm_orchestrator.engine.task import Task
 from vlm_orchestrator.errors import UsageError
 from vlm_orchestrator.hashing import digest
 from vlm_orchestrator.messages import CallFailed, Image, Reply, Role
-from vlm_orchestrator.options import Options
-from vlm_store.store import Row, Store
+from vlm_store.store import Row, fetch
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
 
 
 class Deferred(BaseException):
@@ -33,7 +35,6 @@ class Run:
 
     def __init__(
         self,
-        options: Options,
         benchmark: Benchmark[Any],
         endpoints: dict[Role, Endpoint],
         identities: dict[Role, dict[str, Any]],
@@ -41,7 +42,7 @@ class Run:
         earlier_row: Row | None,
     ) -> None:
         """`settings` is the recipe with the `salt` that sets a fresh run apart."""
-        self.options, self.benchmark, self.endpoints, self.settings = options, benchmark, endpoints, settings
+        self.options, self.benchmark, self.endpoints, self.settings = benchmark.options, benchmark, endpoints, settings
         self.identities, self.earlier_row = identities, earlier_row
         self.id: str = earlier_row["run_id"] if earlier_row else digest(settings, 12)
         self.model: str = earlier_row["model"] if earlier_row else endpoints["model"].model
@@ -60,13 +61,18 @@ class Run:
         self.n_live = 32 + 3 * concurrency // (2 * benchmark.calls_at_once)
         self.load_image = lru_cache(maxsize=32)(lambda path: asyncio.ensure_future(_read_image(path)))
 
-    def catch_up(self, store: Store) -> None:
+    def catch_up(self, db: "DuckDBPyConnection") -> None:
         """Leave out what earlier commands finished, and put what they failed on last."""
-        states = store.rows(
+        # Read again, because the same run may have gone on in another process while we waited for it.
+        self.earlier_row = next(iter(fetch(db, "FROM record.latest_runs WHERE run_id = ?", [self.id]).dicts()), None)
+        if not self.earlier_row:
+            return
+        states = fetch(
+            db,
             "SELECT item, bool_or(error IS NULL) AS done, max(recorded_at) AS recorded_at"
             " FROM record.items WHERE run_id = ? AND plan = ? GROUP BY item",
             [self.id, self.plan],
-        )
+        ).dicts()
         done = {row["item"]: row["done"] and self.benchmark.skips_done_items for row in states}
         self.pending = sorted(
             (item for item in self.pending if not done.get(item.id)), key=lambda item: item.id in done
@@ -76,13 +82,13 @@ class Run:
         if not self.pending:
             return
         self._served = dict(
-            store.query("SELECT scope, served_model FROM record.snapshots WHERE run_id = ?", [self.id]).rows
+            fetch(db, "SELECT scope, served_model FROM record.snapshots WHERE run_id = ?", [self.id]).rows
         )
         for role, endpoint in self.endpoints.items():  # What is left may be only the items that it always refuses.
             endpoint.has_replied |= self.scopes[role] in self._served
         wanted = {item.id for item in self.pending}
         for view in self.benchmark.remembers:
-            for row in store.rows(f"FROM {view} WHERE run_id = ?", [self.id]):
+            for row in fetch(db, f"FROM {view} WHERE run_id = ?", [self.id]).dicts():
                 if row["item"] in wanted:
                     self.earlier[view, row["item"]].append(row)
 

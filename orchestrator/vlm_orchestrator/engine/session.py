@@ -135,11 +135,9 @@ class Session:
     def _catch_up(self) -> None:
         if not self.store.has_rows():
             return
-        for run in self.runs:
-            # Read again, because the same run may have gone on in another process while we waited for it.
-            run.earlier_row = next(iter(self.store.rows("FROM record.latest_runs WHERE run_id = ?", [run.id])), None)
-            if run.earlier_row:
-                run.catch_up(self.store)
+        with self.store.connection() as db:
+            for run in self.runs:
+                run.catch_up(db)
         if any(run.pending for run in self.runs):
             self.ledger.replies.load([scope for run in self.runs for scope in run.scopes.values()])
         if self.budget.cap is not None:

@@ -49,7 +49,8 @@ def from_store(options: Options, store: Store, run: Row) -> TriHE:
     questions = questions_of(entries, options.limit, options.repeats or 1)
     prompts = Prompts(run["prompt_source"], json.loads(run["prompts"]))
     before = json.loads(run["options"])
-    if options.prompts != before.get("prompts") or options.stored()["data"] != before.get("data") or _is_file(options):
+    from_file = options.prompts not in (None, "", "paper", "builtin")
+    if from_file or options.prompts != before.get("prompts") or options.stored()["data"] != before.get("data"):
         # Judging again with the authors' wording needs their scripts; the model's own prompts stay as they were.
         data = options.data or (data_folder("trihe") if options.prompts == "paper" or "model" in settings else None)
         chosen = trihe_prompts(options.prompts, data)
@@ -101,7 +102,3 @@ def annotations_hash(entries: dict[str, Row]) -> str:
 def trihe_prompts(choice: str | None, near: Path | None) -> Prompts:
     """`near` is the release's root, or a folder or file at most two levels inside it."""
     return load_prompts("trihe", Path(__file__).with_name("prompts.toml"), choice, lambda: paper_prompts(near))
-
-
-def _is_file(options: Options) -> bool:
-    return (options.prompts or "paper").lower() not in ("paper", "builtin")
