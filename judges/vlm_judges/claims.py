@@ -55,7 +55,8 @@ _SAYS_NOTHING = re.compile(
 def read_claims(reply: str) -> list[Claim] | None:
     """The distinct claims in an extractor's reply: `[]` if it says there are none, None if it cannot be read."""
     said = first_task(visible(reply), _TASK_HEADING, _is_more_than_an_introduction)
-    in_markers = _claims(without_tags("\n".join(marked_answers(said))))
+    marked = marked_answers(said)
+    in_markers = _claims(without_tags("\n".join(marked))) if marked else None
     return _claims(without_tags(said)) if in_markers is None else in_markers
 
 
@@ -135,7 +136,9 @@ def _text_rows(text: str) -> Iterator[list[str]]:
 
 def _unquoted(part: str) -> str:
     part = part.strip(" \t*`,")
-    return re.sub(r"""\\(["'])""", r"\1", part[1:-1]) if part[:1] in "\"'" and part[:1] == part[-1:] else part
+    if part[:1] not in "\"'" or part[:1] != part[-1:]:
+        return part
+    return part[1:-1].replace('\\"', '"').replace("\\'", "'")
 
 
 def sentences(answer: str) -> list[str]:

@@ -19,6 +19,7 @@ _TAGS = [
 ]
 _OPENS, _CLOSES = ("|".join(tags) for tags in zip(*_TAGS, strict=True))
 _MARK = re.compile(rf"(?=[<\[◁af])(?:(?P<opens>{_OPENS})|{_CLOSES})", re.IGNORECASE)
+_IN_EVERY_MARK = ("<", "[", "◁", "analysis", "final")  # One of them at least. They are far quicker to look for.
 # All that is left of Gemma's thought channel without its special tokens. Nothing then marks where a thought ends.
 _BARE_THOUGHT = re.compile(r"\Athought(?=[\n(A-Z])")
 
@@ -51,6 +52,12 @@ def visible(reply: str) -> str:
     templates put the opening tag in the prompt. An answer box stays, with its tags, for the readers to find.
     """
     text = without_template(reply).strip()
+    if any(map(text.__contains__, _IN_EVERY_MARK)):
+        text = _outside_marks(text)
+    return without_dialogue(_BARE_THOUGHT.sub("", text).strip())
+
+
+def _outside_marks(text: str) -> str:
     said: list[str] = []
     start, hidden = 0, False
     for mark in _MARK.finditer(text):
@@ -62,7 +69,7 @@ def visible(reply: str) -> str:
         start, hidden = mark.end(), bool(mark["opens"])
     if not hidden:
         said.append(text[start:])
-    return without_dialogue(_BARE_THOUGHT.sub("", "\n".join(said)).strip())
+    return "\n".join(said)
 
 
 def shows_reasoning(reply: str) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import cache
 
 _STARTS_TURN = re.compile(
     r"""\A(?:\s*+(?:
@@ -30,6 +31,8 @@ _ASSISTANT_SPEAKS = re.compile(r"\b(?:Assistant|ASSISTANT):|\n(?:assistant|model
 
 def without_template(reply: str) -> str:
     """The reply up to the token that ends its turn, without the tokens that start or pad it."""
+    if "<" not in reply and "[" not in reply:  # Every token has one, and few replies do.
+        return reply
     text = _PADDING.sub("", _STARTS_TURN.sub("", reply))
     end = next((token for token in _ENDS_TURN.finditer(text) if not token["struck_out"]), None)
     return text[: end.start()] if end else text
@@ -50,5 +53,10 @@ def first_task(text: str, heading: str, has_answered: Callable[[str], object]) -
     `heading` is a pattern for the words that open a task in the prompt. A model may also repeat the task before it
     answers, so a heading ends the turn only once it `has_answered`.
     """
-    parts = re.split(rf"^(?=[#* ]{{0,6}}(?:{heading}|user|human)\*{{0,2}}:)", text, flags=re.IGNORECASE | re.MULTILINE)
+    parts = _before(heading).split(text)
     return text if len(parts) == 1 else next(filter(has_answered, parts), text).strip()
+
+
+@cache
+def _before(heading: str) -> re.Pattern[str]:
+    return re.compile(rf"^(?=[#* ]{{0,6}}(?:{heading}|user|human)\*{{0,2}}:)", re.IGNORECASE | re.MULTILINE)

@@ -54,15 +54,19 @@ class Journal:
         return self._unwritten.count(b"\n")
 
     def append(self, table: str, **row: Any) -> None:
-        self.queue(table, **row)
+        self._add(table, row)
         self.flush()
 
     def queue(self, table: str, **row: Any) -> None:
         """For what can be worked out again for nothing. It is written with the next `append` or `flush`."""
-        record = {table: {**row, "recorded_at": datetime.now(UTC).replace(tzinfo=None)}}
-        self._unwritten += to_json(record) + b"\n"
+        self._add(table, row)
         if len(self._unwritten) > _QUEUE_BYTES:
             self.flush()
+
+    def _add(self, table: str, row: dict[str, Any]) -> None:
+        row["recorded_at"] = datetime.now(UTC)
+        self._unwritten += to_json({table: row})
+        self._unwritten += b"\n"
 
     def flush(self) -> None:
         """What a full disk refuses stays queued, so that no line is torn or skipped if space comes back."""
@@ -89,6 +93,18 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class NoJournal:
+    """Stands in for one where nothing may be written, as in a dry run."""
+
+    def append(self, table: str, **row: Any) -> None: ...
+
+    def queue(self, table: str, **row: Any) -> None: ...
+
+    def flush(self) -> None: ...
+
+    def sync(self) -> None: ...
 
 
 def to_json(value: Any) -> bytes:

@@ -37,7 +37,7 @@ def open_image(path: Path) -> Image.Image:
 def read_bytes(path: Path) -> bytes:
     if not path.is_file():
         raise TransformError(f"{path} is missing or is not a file. Restore or remove it.")
-    check_size(path)
+    checked_size(path)
     return path.read_bytes()
 
 
@@ -77,9 +77,10 @@ def check_whole(data: bytes, name: Path | str) -> None:
         decode_image(data, name)
 
 
-def check_size(path: Path) -> None:
+def checked_size(path: Path) -> int:
     if (size := path.stat().st_size) > MAX_BYTES:
         raise TransformError(f"{path} is {size / 1e6:.0f} MB; the limit is {MAX_BYTES / 1e6:.0f} MB. Shrink it.")
+    return size
 
 
 def _is_opaque(image: Image.Image) -> bool:

@@ -38,8 +38,10 @@ def about(
 
 
 def main() -> None:
-    gc.set_threshold(50_000, 5, 10)  # We make few cycles, and at the default a tenth of a run goes on looking for them.
-    atexit.register(gc.freeze)  # Spares the last collection too.
+    # We make few cycles, and at the default a tenth of a run goes on looking for them. Modules are never garbage.
+    gc.set_threshold(100_000, 5, 10)
+    gc.freeze()
+    atexit.register(gc.freeze)
     escape_what_the_output_cannot_hold()
     try:
         with as_usage_errors():

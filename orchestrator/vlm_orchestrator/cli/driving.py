@@ -1,6 +1,7 @@
 """Running a session from the command line: signals, the closing words and the exit status."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -27,6 +28,7 @@ def drive(session: Session, go_on_with: str | None = None) -> int:
         commands = commands_to_finish(session) if session.started else []
         return [go_on_with] if commands and go_on_with else commands
 
+    gc.freeze()  # All that was imported stays until the end, and need never be searched for cycles.
     signal_number = _execute(session, to_finish)
     if not session.started:
         if not signal_number:

@@ -1,6 +1,7 @@
 """What benchmarks say to a model, and what they hear back."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
@@ -53,6 +54,19 @@ class Message(NamedTuple):
     parts: tuple[Part, ...]
 
 
+def joined(parts: Iterable[Part]) -> list[str | Image]:
+    """What a model sees of them: no marks, and each stretch of text as one."""
+    content: list[str | Image] = []
+    text = ""
+    for part in parts:
+        if isinstance(part, str):
+            text += part
+        elif part is not Mark.SHARED:
+            content += [text, part] if text else [part]
+            text = ""
+    return [*content, text] if text else content
+
+
 def system(text: str) -> Message:
     return Message("system", (text,))
 
@@ -65,18 +79,18 @@ def assistant(text: str) -> Message:
     return Message("assistant", (text,))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True, eq=False)
 class Reply:
     call_id: str
     status: Status
     raw_text: str
     is_trace: bool = False
     """It was cut off while thinking aloud, with no tag to show it."""
+    text: str = field(init=False)
+    """The reply without any reasoning. It is empty if the model never got to an answer."""
 
-    @cached_property
-    def text(self) -> str:
-        """The reply without any reasoning. It is empty if the model never got to an answer."""
-        return "" if self.is_trace else visible(self.raw_text)
+    def __post_init__(self) -> None:
+        self.text = "" if self.is_trace else visible(self.raw_text)
 
     @property
     def is_cut_off(self) -> bool:

@@ -2,9 +2,8 @@
 
 from vlm_orchestrator.endpoints.outcomes import Usage
 from vlm_orchestrator.endpoints.prices import GUARD_CAP, TIER_SHARES, Prices
-from vlm_orchestrator.endpoints.requests import Request
+from vlm_orchestrator.endpoints.requests import CHARACTERS_PER_TOKEN, Request
 
-_CHARACTERS_PER_TOKEN = 4  # as `Request.prompt_tokens` guesses; the bound takes a token for every character
 _MARGIN = 2  # over the largest seen so far, for what nothing that we send can limit
 _DEAREST_IMAGE_TOKENS = 2833 + 8 * 5667  # gpt-4o-mini's, at eight tiles
 
@@ -29,7 +28,8 @@ class CostBounds:
 
     def most(self, request: Request, *, unseen_images_at_worst: bool = False) -> float:
         per_image = _MARGIN * self._per_image or (_DEAREST_IMAGE_TOKENS if unseen_images_at_worst else 0)
-        prompt = max(_CHARACTERS_PER_TOKEN * request.prompt_tokens, self._prompt, len(request.images) * per_image)
+        n_characters = CHARACTERS_PER_TOKEN * request.prompt_tokens  # Each may be a token.
+        prompt = max(n_characters, self._prompt, len(request.images) * per_image)
         cap = request.cap or GUARD_CAP
         reply = max(cap + _MARGIN * self._reasoning, _MARGIN * self._reply if self._reply > cap else 0)
         markup = max(self._markup, TIER_SHARES.get(str(request.parameters.get("service_tier")), 1))

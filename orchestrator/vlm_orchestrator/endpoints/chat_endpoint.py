@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cache
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import aiohttp
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception
 
 from vlm_orchestrator.core.errors import EXPECTED, UsageError
 from vlm_orchestrator.core.hashing import digest
@@ -31,6 +30,9 @@ from vlm_orchestrator.endpoints.requests import CACHE_FIELD, CAP_FIELDS, DETAIL_
 from vlm_orchestrator.endpoints.responses import read_response
 from vlm_orchestrator.endpoints.transport import Transport
 from vlm_orchestrator.serving.presets import extra_body_for, preset_for
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 
 class ChatEndpoint(Endpoint):
@@ -187,6 +189,8 @@ class ChatEndpoint(Endpoint):
 
     async def _retry(self, first: Failure, request: Request, listener: Listener, strikes: Strikes) -> None:
         """Set up only after a failure, since that takes a fifth of the time that sending does."""
+        from tenacity import AsyncRetrying, retry_if_exception
+
         async for attempt in AsyncRetrying(
             retry=retry_if_exception(lambda error: isinstance(error, Failure) and error.may_pass),
             stop=lambda _: strikes.are_spent,
@@ -278,7 +282,7 @@ def _ms_since(moment: float) -> float:
     return (monotonic() - moment) * 1000
 
 
-def _backoff(state: RetryCallState) -> float:
+def _backoff(state: "RetryCallState") -> float:
     failure = state.outcome and state.outcome.exception()
     if isinstance(failure, Failure) and failure.retry_after:
         return 0  # The whole endpoint is paused instead.

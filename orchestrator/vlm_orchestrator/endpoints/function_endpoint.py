@@ -12,7 +12,7 @@ from typing import Any
 
 from vlm_orchestrator.core.batcher import Batcher
 from vlm_orchestrator.core.errors import IncompleteError, UsageError
-from vlm_orchestrator.core.messages import Image, Message
+from vlm_orchestrator.core.messages import Image, Message, joined
 from vlm_orchestrator.endpoints.endpoint import Decoding, Endpoint, Identity, Listener
 from vlm_orchestrator.endpoints.outcomes import Completion, Failure, Usage
 from vlm_orchestrator.endpoints.requests import Dialect, Request
@@ -126,15 +126,9 @@ def _conversation(request: Request) -> Conversation:
     """In the form that Hugging Face's chat templates take too."""
     import PIL.Image
 
-    conversation = []
-    for role, parts in request.messages:
-        content: list[dict[str, Any]] = []
-        for part in parts:
-            if isinstance(part, Image):
-                content.append({"type": "image", "image": PIL.Image.open(io.BytesIO(part.data))})
-            elif isinstance(part, str) and content and content[-1]["type"] == "text":
-                content[-1]["text"] += part
-            elif isinstance(part, str) and part:
-                content.append({"type": "text", "text": part})
-        conversation.append({"role": role, "content": content})
-    return conversation
+    def as_part(part: str | Image) -> dict[str, Any]:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        return {"type": "image", "image": PIL.Image.open(io.BytesIO(part.data))}
+
+    return [{"role": role, "content": list(map(as_part, joined(parts)))} for role, parts in request.messages]

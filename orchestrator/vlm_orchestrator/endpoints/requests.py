@@ -4,12 +4,13 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import orjson
 
 from vlm_orchestrator.core.hashing import digest
-from vlm_orchestrator.core.messages import Image, Mark, Message, Part
+from vlm_orchestrator.core.messages import Image, Mark, Message, Part, joined
 
 KEY_VERSION = 1
 CAP_FIELDS = ("max_tokens", "max_completion_tokens")
@@ -18,6 +19,9 @@ _OTHER_OPENAI = re.compile(r"(?:^|[/:])(?:chatgpt-|codex-|computer-use-|gpt-(?!o
 _GPT_VERSION = re.compile(r"(?:^|[/:])gpt-(\d(?:\.\d+)?)(?!\d)")
 _O_SERIES = re.compile(r"(?:^|[/:])o\d(?:-|$)")
 _LEAST_CACHED_TOKENS = 1024
+CHARACTERS_PER_TOKEN = 4
+_TOKENS_PER_MESSAGE = 4
+_PATCH_SIDE, _TOKENS_PER_PATCH = 32, 1.5
 
 
 def is_openai_name(model: str) -> bool:
@@ -70,32 +74,29 @@ class Request:
     def __post_init__(self) -> None:
         self.images: list[Image] = []
         self.prompt_tokens = 0  # a guess, for limits and estimates
-        self.shared_prefix: tuple[str, ...] = ()  # set where it is long enough for the server to cache
-        seen: list[str] = []
-        for message in self.messages:
-            self.prompt_tokens += 4
-            for part in message.parts:
-                if isinstance(part, str):
-                    self.prompt_tokens += math.ceil(len(part) / 4)
-                elif isinstance(part, Image):
+        self._listed: list[dict[str, Any]] = []
+        for role, parts in self.messages:
+            content = joined(parts)
+            self.prompt_tokens += _TOKENS_PER_MESSAGE
+            for part in content:
+                self.prompt_tokens += _tokens_in(part)
+                if not isinstance(part, str):
                     self.images.append(part)
-                    self.prompt_tokens += math.ceil(part.width / 32) * math.ceil(part.height / 32) * 3 // 2
-                elif self.dialect.explicit_cache and self.prompt_tokens >= _LEAST_CACHED_TOKENS:
-                    self.shared_prefix = self.shared_prefix or tuple(seen)
-                seen.append(part if isinstance(part, str) else part.name)
-        self._stored_messages = self._messages_json(on_wire=False)
-        self.stored = self._json(self.parameters, self._stored_messages)
+            self._listed.append({"role": role, "content": self._content(content, on_wire=False)})
+        self.shared_prefix = self._prefix_worth_caching() if self.dialect.explicit_cache else ()
+        self._set_parameters(self.parameters, self.defaults)
 
     def with_parameters(self, parameters: dict[str, Any], defaults: Mapping[str, Any]) -> "Request":
         """Without going through the messages again."""
         other = object.__new__(Request)
-        vars(other).update(vars(self), parameters=parameters, defaults=defaults)
-        other.stored = self._json(parameters, self._stored_messages)
+        other.__dict__ = self.__dict__.copy()
+        other._set_parameters(parameters, defaults)
         return other
 
-    @property
-    def cap(self) -> int | None:
-        return next((int(self.parameters[name]) for name in CAP_FIELDS if self.parameters.get(name)), None)
+    def _set_parameters(self, parameters: dict[str, Any], defaults: Mapping[str, Any]) -> None:
+        self.parameters, self.defaults = parameters, defaults
+        self.cap: int | None = parameters.get("max_tokens") or parameters.get("max_completion_tokens") or None
+        self.stored = self._json(parameters, self._listed)
 
     @property
     def is_greedy(self) -> bool:
@@ -126,30 +127,49 @@ class Request:
         if not (self.images or self.keys or self.dialect.explicit_cache):
             return self.stored
         cache = {CACHE_FIELD: {"mode": "explicit"}} if self.dialect.explicit_cache else {}
-        return self._json({**cache, **self.parameters, **self.keys}, self._messages_json(on_wire=True))
+        messages = [{"role": role, "content": self._on_wire(parts)} for role, parts in self.messages]
+        return self._json({**cache, **self.parameters, **self.keys}, messages)
 
-    def _json(self, parameters: dict[str, Any], messages: orjson.Fragment) -> bytes:
+    def _json(self, parameters: dict[str, Any], messages: list[dict[str, Any]]) -> bytes:
         return orjson.dumps({"model": self.model, "messages": messages, **parameters}, option=orjson.OPT_SORT_KEYS)
 
-    def _messages_json(self, *, on_wire: bool) -> orjson.Fragment:
-        messages = [{"role": role, "content": self._content(parts, on_wire)} for role, parts in self.messages]
-        return orjson.Fragment(orjson.dumps(messages, option=orjson.OPT_SORT_KEYS))
+    def _prefix_worth_caching(self) -> tuple[str, ...]:
+        """All before the first mark that comes late enough for the server's cache to keep it."""
+        seen: list[str] = []
+        n_tokens = 0
+        for message in self.messages:
+            n_tokens += _TOKENS_PER_MESSAGE
+            for part in message.parts:
+                if not isinstance(part, Mark):
+                    n_tokens += _tokens_in(part)
+                    seen.append(part if isinstance(part, str) else part.name)
+                elif n_tokens >= _LEAST_CACHED_TOKENS:
+                    return tuple(seen)
+        return ()
 
-    def _content(self, parts: Sequence[Part], on_wire: bool) -> str | list[dict[str, Any]]:
+    def _on_wire(self, parts: Sequence[Part]) -> str | list[dict[str, Any]]:
+        if not (self.shared_prefix and Mark.SHARED in parts):
+            return self._content(joined(parts), on_wire=True)
         content: list[dict[str, Any]] = []
-        for part in parts:
-            if isinstance(part, Image):
-                url = {"url": part.data_url if on_wire else part.name}
-                content.append(
-                    {"type": "image_url", "image_url": url | {DETAIL_FIELD: "high"} if self.dialect.openai else url}
-                )
-            elif isinstance(part, Mark):
-                if on_wire and self.shared_prefix and content:
-                    content[-1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
-            elif content and content[-1].keys() == {"type", "text"}:
-                content[-1]["text"] += part
-            elif part:
-                content.append({"type": "text", "text": part})
-        if len(content) == 1 and content[0].keys() == {"type", "text"}:
-            return str(content[0]["text"])
+        for is_mark, stretch in groupby(parts, lambda part: part is Mark.SHARED):
+            if is_mark and content:
+                content[-1]["prompt_cache_breakpoint"] = {"mode": "explicit"}
+            content += [self._part(part, on_wire=True) for part in joined(stretch)]
         return content or ""
+
+    def _content(self, parts: list[str | Image], *, on_wire: bool) -> str | list[dict[str, Any]]:
+        if len(parts) == 1 and isinstance(parts[0], str):
+            return parts[0]
+        return [self._part(part, on_wire=on_wire) for part in parts] or ""
+
+    def _part(self, part: str | Image, *, on_wire: bool) -> dict[str, Any]:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        url = {"url": part.data_url if on_wire else part.name}
+        return {"type": "image_url", "image_url": url | {DETAIL_FIELD: "high"} if self.dialect.openai else url}
+
+
+def _tokens_in(part: str | Image) -> int:
+    if isinstance(part, str):
+        return math.ceil(len(part) / CHARACTERS_PER_TOKEN)
+    return int(math.ceil(part.width / _PATCH_SIDE) * math.ceil(part.height / _PATCH_SIDE) * _TOKENS_PER_PATCH)

@@ -1,11 +1,8 @@
 """HTTP to one server: its key, its proxy, and a timeout that allows for its queue."""
 
 import asyncio
-import math
 import urllib.request
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from time import monotonic
 from typing import NamedTuple
 
 import aiohttp
@@ -14,25 +11,17 @@ from yarl import URL
 from vlm_orchestrator.core.secrets import Scrubber
 from vlm_orchestrator.endpoints.config import EndpointConfig
 from vlm_orchestrator.endpoints.outcomes import Failure
+from vlm_orchestrator.endpoints.silence import SilenceWatch
 
 MAX_REPLY_BYTES = 4_000_000
 _CONNECT_S = 5
-_PROBE_S = 8
+_LISTING_S = 8
 
 
 class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: str
-
-
-@dataclass(slots=True)
-class _Wait:
-    """One request's wait for its reply. A closure would leave a cycle for the garbage collector each time."""
-
-    deadline: asyncio.Timeout
-    n_replies_before: int
-    timer: asyncio.TimerHandle = field(init=False)
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -68,37 +57,27 @@ class Transport:
         self._chat, self._models = (URL(f"{base}/{path}{mark}{query}") for path in ("chat/completions", "models"))
         self._headers = _headers_for(config)
         self.scrub = Scrubber(config.keys)
-        self._n_replies, self._replied_at = 0, -math.inf
+        self._silence = SilenceWatch(config.timeout, config.concurrency)
 
     async def list_models(self) -> Response:
         try:
-            async with asyncio.timeout(_PROBE_S):
+            async with asyncio.timeout(_LISTING_S):
                 return await self._exchange("GET", self._models, None)
         except TimeoutError:
-            raise Failure("timeout", f"no answer within {_PROBE_S} s") from None
+            raise Failure("timeout", f"no answer within {_LISTING_S} s") from None
 
     async def chat(self, body: bytes) -> Response:
-        """Times out only when the server has gone quiet, or has answered ten waves of other requests."""
-        limit, wait = self._config.timeout, _Wait(asyncio.timeout(None), self._n_replies)
-        wait.timer = asyncio.get_running_loop().call_later(limit, self._look_at, wait)
+        deadline = self._silence.begin()
         try:
-            async with wait.deadline:
+            async with deadline:
                 response = await self._exchange("POST", self._chat, body)
         except TimeoutError:
-            raise Failure(
-                "timeout", f"no reply within {limit:g} s; raise --timeout if the model needs longer"
-            ) from None
+            advice = "raise --timeout if the model needs longer"
+            raise Failure("timeout", f"no reply within {self._config.timeout:g} s; {advice}") from None
         finally:
-            wait.timer.cancel()
-        self._n_replies, self._replied_at = self._n_replies + 1, monotonic()
+            self._silence.end(deadline)
+        self._silence.replied()
         return response
-
-    def _look_at(self, wait: _Wait) -> None:
-        is_overtaken = self._n_replies - wait.n_replies_before > 10 * self._config.concurrency
-        if is_overtaken or (left := self._replied_at + self._config.timeout - monotonic()) <= 0:
-            wait.deadline.reschedule(0)
-        else:
-            wait.timer = asyncio.get_running_loop().call_later(left, self._look_at, wait)
 
     async def _exchange(self, method: str, url: URL, body: bytes | None) -> Response:
         try:

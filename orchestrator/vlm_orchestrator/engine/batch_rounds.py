@@ -189,8 +189,8 @@ class BatchRounds:
         return not is_queue_full(ending)
 
     def _note(self, job: Row, state: str) -> None:
-        self._ledger.append("batches", **job | {"state": state})
-        self._ledger.sync()
+        self._ledger.journal.append("batches", **job | {"state": state})
+        self._ledger.journal.sync()
 
 
 def _manifest(store: Store, file_id: str) -> Path:

@@ -15,6 +15,8 @@ from vlm_orchestrator.engine.replay import StoredReply
 from vlm_orchestrator.engine.room import Room
 from vlm_orchestrator.engine.senders import Sender
 
+_UNSET = Decoding()
+
 
 class Ask(NamedTuple):
     """The arguments of `Task.ask`, with their defaults filled in."""
@@ -57,33 +59,37 @@ class Caller:
         """The first reply that is accepted, or else the last of `tries` new ones."""
         if ask.role not in self._run.endpoints:
             raise CallFailed(NOT_ANSWERED) if ask.role == "model" else UsageError("Name a --judge-model.")
-        room, decoding = self._rooms[ask.role], Decoding()
+        room, decoding, messages = self._rooms[ask.role], _UNSET, ask.messages
         if ask.role == "model":
             options = self._run.options
             decoding = Decoding(options.temperature, options.max_tokens, ask.usual_cap)
-            ask = ask._replace(messages=self._as_the_model_sees(ask.messages))
-        keyed = self._run.endpoints[ask.role].request(ask.messages, decoding)
+            messages = self._as_the_model_sees(messages)
+        keyed = self._run.endpoints[ask.role].request(messages, decoding)
         key = self._key_of(ask, keyed)
         if ask.role == "model" and keyed.images and self._is_unknowingly_blind:
             self._note_blindness()
-        may_have_another_cap = ask.role == "model" and self._other_caps and not await self._stored(ask, key)
+        usable = await self._stored(ask, key)
+        may_have_another_cap = ask.role == "model" and self._other_caps and not usable
         if may_have_another_cap and (whole := await self._whole_under_another_cap(ask, decoding, keyed)):
             return self._use(ask.role, whole)
         while True:
-            usable = await self._stored(ask, key)
-            final = [stored for stored in usable if not self._needs_more_room(ask, stored, decoding, keyed)]
-            for stored in final:
-                if self._settles(ask, room.without_trace(stored.reply)):
+            has_run_out, turned_down = False, []
+            for stored in usable:
+                if self._needs_more_room(ask, stored, decoding, keyed):
+                    has_run_out = True
+                elif self._settles(ask, room.without_trace(stored.reply)):
                     return self._use(ask.role, stored)
-            new = [stored for stored in final if self._ledger.is_new(stored.reply)]
-            if len(new) >= ask.tries:
-                return self._use(ask.role, new[-1])
-            has_run_out = len(final) < len(usable)
-            self.n_given_more_room += 1 if has_run_out else 0
+                elif self._ledger.is_new(stored.reply):
+                    turned_down.append(stored)
+            if len(turned_down) >= ask.tries:
+                return self._use(ask.role, turned_down[-1])
+            if has_run_out:
+                self.n_given_more_room += 1
             async with room.turn():
                 await self._send(ask, key, keyed, room.granted(decoding, has_run_out=has_run_out))
+                usable = await self._stored(ask, key)
                 if ask.role == "model":  # Before the next request takes its turn, the room must hear of a cut.
-                    for stored in await self._stored(ask, key):
+                    for stored in usable:
                         room.deserves_more(stored, decoding, keyed)
 
     def _needs_more_room(self, ask: Ask, stored: StoredReply, decoding: Decoding, keyed: Request) -> bool:
@@ -95,7 +101,7 @@ class Caller:
 
     def _note_blindness(self) -> None:
         self._is_unknowingly_blind = False
-        self._ledger.append("run_notes", run_id=self._run.id, name="blind", value="true")
+        self._ledger.journal.append("run_notes", run_id=self._run.id, name="blind", value="true")
         notice(
             f"{self._run.endpoints['model']} drops the images that it is sent, as a text-only model's server does. "
             f"Run {self._run.id} is kept apart as a blind run."
@@ -118,7 +124,7 @@ class Caller:
         endpoint_key = self._run.endpoint_keys[ask.role]
         usable = [stored for stored in await self._ledger.replies.get(key) if self._may_use(endpoint_key, stored)]
         # A merge can bring older replies to the same request, and a run keeps to its own.
-        return sorted(usable, key=lambda stored: stored.paid_by != self._run.id)
+        return sorted(usable, key=lambda stored: stored.paid_by != self._run.id) if len(usable) > 1 else usable
 
     async def _whole_under_another_cap(self, ask: Ask, decoding: Decoding, keyed: Request) -> StoredReply | None:
         """A greedy reply that ended by itself would be the same under any cap that it fits."""
@@ -171,7 +177,7 @@ class Caller:
 
     def _keep_to_snapshot(self, endpoint_key: str, served: str) -> None:
         self._snapshots[endpoint_key] = served
-        self._ledger.append("snapshots", run_id=self._run.id, scope=endpoint_key, served_model=served)
+        self._ledger.journal.append("snapshots", run_id=self._run.id, scope=endpoint_key, served_model=served)
 
     def _alias_has_moved(self, role: Role, served: str) -> UsageError:
         endpoint_key = self._run.endpoint_keys[role]
@@ -179,7 +185,7 @@ class Caller:
         moved = f"{endpoint} now answers as {served}, but answered this run as {before}."
         if role == "model":
             return UsageError(f"{moved} Their replies are not mixed: start again with --fresh.")
-        self._ledger.append("snapshots", run_id=self._run.id, scope=endpoint_key, served_model=served)
+        self._ledger.journal.append("snapshots", run_id=self._run.id, scope=endpoint_key, served_model=served)
         return UsageError(
             f"{moved} Their verdicts are not mixed: go on, and every answer is judged by the new one, as a second "
             "judge. The model is not asked again."

@@ -17,7 +17,7 @@ from vlm_orchestrator.endpoints.prices import BATCH_SHARE, GUARD_CAP, TIER_SHARE
 from vlm_orchestrator.endpoints.probes import ProbeCall
 from vlm_orchestrator.endpoints.requests import Request, count_images
 from vlm_orchestrator.engine.replay import Replies, StoredReply
-from vlm_store.journal import Journal
+from vlm_store.journal import Journal, NoJournal
 from vlm_store.store import Store
 
 
@@ -55,9 +55,6 @@ class PendingCall(NamedTuple):
             changes=sent.changes,
         )
 
-    def asker(self) -> dict[str, str]:
-        return {name: getattr(self, name) for name in ("request_key", "run_id", "item", "role", "stage", "model")}
-
 
 @dataclass
 class Totals:
@@ -71,33 +68,14 @@ class Totals:
 
 
 class Ledger:
-    def __init__(self, store: Store, journal: Journal | None, budget: Budget, totals: Totals) -> None:
-        """With no journal, as in a dry run, nothing is written."""
-        self.store, self.budget = store, budget
+    def __init__(self, store: Store, journal: Journal | NoJournal, budget: Budget, totals: Totals) -> None:
+        self.store, self.journal, self.budget, self._totals = store, journal, budget, totals
         self.replies = Replies(store)
-        self._journal, self._totals = journal, totals
         self.id_prefix, self._numbers = os.urandom(6).hex(), itertools.count()
         self.endpoint_keys_heard: set[str] = set()
         self._kept_images: set[str] = set()
         self._noted: set[tuple[str, str, str]] = set()
         self._id_of_shared_start = lru_cache(maxsize=1024)(self._keep_shared_start)
-
-    def append(self, table: str, **row: Any) -> None:
-        if self._journal:
-            self._journal.append(table, **row)
-
-    def queue(self, table: str, **row: Any) -> None:
-        """For what can be worked out again for nothing."""
-        if self._journal:
-            self._journal.queue(table, **row)
-
-    def flush(self) -> None:
-        if self._journal:
-            self._journal.flush()
-
-    def sync(self) -> None:
-        if self._journal:
-            self._journal.sync()
 
     def is_new(self, reply: Reply) -> bool:
         """Whether this command received it."""
@@ -111,12 +89,12 @@ class Ledger:
 
     def reserve(self, call: PendingCall) -> str:
         """Puts a request on record before it leaves, so that it counts against the cap even if we are killed."""
-        reservation_id = f"{self.id_prefix}{next(self._numbers):06x}"
-        self.append("reservations", reservation_id=reservation_id, run_id=call.run_id, most_usd=call.most_cost)
+        reservation_id = self._new_id()
+        self.journal.append("reservations", reservation_id=reservation_id, run_id=call.run_id, most_usd=call.most_cost)
         return reservation_id
 
     def release(self, call: PendingCall, reservation_id: str) -> None:
-        self.append("reservations", reservation_id=reservation_id, run_id=call.run_id, most_usd=0)
+        self.journal.append("reservations", reservation_id=reservation_id, run_id=call.run_id, most_usd=0)
 
     def received(
         self,
@@ -130,7 +108,7 @@ class Ledger:
             call = call._replace(has_all_room=True)
         is_capped = completion.status == "truncated" and call.has_guard_cap and not call.has_all_room
         status = "capped" if is_capped else completion.status
-        reply = Reply(f"{self.id_prefix}{next(self._numbers):06x}", status, completion.text)
+        reply = Reply(self._new_id(), status, completion.text)
         usage = completion.usage
         cost = _cost_of(completion, endpoint, is_batched=bool(batch_id))
         if self.budget.cap is not None and endpoint.bounds:
@@ -146,17 +124,26 @@ class Ledger:
         self._totals.n_tokens += (usage.prompt_tokens or 0) + (usage.completion_tokens or 0)
         self._totals.statuses[call.role, status] += 1
         self.endpoint_keys_heard.add(call.endpoint_key)
-        self.append(
+        self.journal.append(
             "calls",
-            **call.asker(),
-            **usage._asdict(),
             call_id=reply.call_id,
+            request_key=call.request_key,
             scope=call.endpoint_key,
+            run_id=call.run_id,
+            item=call.item,
+            role=call.role,
+            stage=call.stage,
             repetition=call.repetition,
+            model=call.model,
             served_model=completion.served_model,
             system_fingerprint=completion.system_fingerprint,
             status=status,
             text=completion.text,
+            prompt_tokens=usage.prompt_tokens,
+            completion_tokens=usage.completion_tokens,
+            cached_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            reasoning_tokens=usage.reasoning_tokens,
             cost_usd=cost,
             latency_ms=latency_ms,
             batch_id=batch_id,
@@ -172,10 +159,10 @@ class Ledger:
         """With no `scope`, since a probe is never replayed."""
         request, completion, latency_ms = call
         self.keep(request.images)
-        self.queue(
+        self.journal.queue(
             "calls",
             **completion.usage._asdict(),
-            call_id=f"{self.id_prefix}{next(self._numbers):06x}",
+            call_id=self._new_id(),
             request_key=digest(request.stored),
             run_id=run_id,
             role=role,
@@ -194,18 +181,22 @@ class Ledger:
     def failed(self, call: PendingCall, failure: Failure, latency_ms: float | None = None) -> None:
         self._totals.retries[call.run_id, call.stage] += 1
         row = {"kind": failure.kind, "http_status": failure.http_status, "message": str(failure)}
-        self.append("attempts", **call.asker(), **row, latency_ms=latency_ms)
+        asker = {name: getattr(call, name) for name in ("request_key", "run_id", "item", "role", "stage", "model")}
+        self.journal.append("attempts", **asker, **row, latency_ms=latency_ms)
+
+    def _new_id(self) -> str:
+        return f"{self.id_prefix}{next(self._numbers):06x}"
 
     def _note_changes(self, call: PendingCall, changes: Mapping[str, str]) -> None:
         for what, value in changes.items():
             name = f"{call.role}'s {what}"
             if (call.run_id, name, value) not in self._noted:
                 self._noted.add((call.run_id, name, value))
-                self.queue("run_notes", run_id=call.run_id, name=name, value=value)
+                self.journal.queue("run_notes", run_id=call.run_id, name=name, value=value)
 
     def _keep_shared_start(self, text: str) -> str:
         text_id = digest(text.encode(), 16)
-        self.append("openings", opening_id=text_id, text=text)
+        self.journal.append("openings", opening_id=text_id, text=text)
         return text_id
 
 

@@ -71,7 +71,7 @@ class Replies:
         held = self._recent.setdefault(key, [])
         self._recent.move_to_end(key)
         for stored in more:
-            if all(stored.reply.call_id != other.reply.call_id for other in held):
+            if not held or all(stored.reply.call_id != other.reply.call_id for other in held):
                 held.append(stored)
                 self._n_characters += len(stored.reply.raw_text)
         while len(self._recent) > _RECENT or (self._n_characters > _RECENT_CHARACTERS and len(self._recent) > 1):
@@ -79,9 +79,13 @@ class Replies:
 
     def _may_be_stored(self, key: str) -> bool:
         prefix, text = key[:_PREFIX], self._sorted_prefixes
+        if prefix in self._added:
+            return True
+        if not text:
+            return False
         starts = range(0, len(text), _PREFIX)
         place = bisect_left(starts, prefix, key=lambda start: text[start : start + _PREFIX])
-        return prefix in self._added or text.startswith(prefix, place * _PREFIX)
+        return text.startswith(prefix, place * _PREFIX)
 
     def _fetch(self, keys: Sequence[str]) -> list[list[StoredReply]]:
         if not self._store.exists():  # A dry run has forgotten one of its own.

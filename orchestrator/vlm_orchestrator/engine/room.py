@@ -15,6 +15,7 @@ from vlm_orchestrator.endpoints.requests import Request
 from vlm_orchestrator.engine.replay import StoredReply
 
 HELPER_CAP = 4096  # Far more than any list of claims or any verdict, and still an end to a loop.
+_OF_HELPERS = Decoding(room=HELPER_CAP)
 
 
 class Room:
@@ -31,10 +32,9 @@ class Room:
 
     def granted(self, decoding: Decoding, *, has_run_out: bool) -> Decoding:
         """What to send for a request whose key was made with `decoding`."""
-        may_grow = self._endpoint.may_get_more_room(decoding)
-        if has_run_out or (self._needs_all and may_grow):
+        if has_run_out or (self._needs_all and self._endpoint.may_get_more_room(decoding)):
             return decoding._replace(room=ALL_ROOM)
-        return decoding if self._is_under_test else decoding._replace(room=HELPER_CAP)
+        return decoding if self._is_under_test else _OF_HELPERS
 
     def deserves_more(self, stored: StoredReply, decoding: Decoding, keyed: Request) -> bool:
         """Whether it was a cap of ours that cut the reply off."""
@@ -54,7 +54,7 @@ class Room:
     def without_trace(self, reply: Reply) -> Reply:
         """Where the chat template opens the reasoning, a reply that is cut off inside it has no tag at all."""
         if not reply.is_cut_off:
-            if reply.text != reply.raw_text and shows_reasoning(reply.raw_text):
+            if not self._thinks_aloud and reply.text != reply.raw_text and shows_reasoning(reply.raw_text):
                 self._thinks_aloud = True
             return reply
         if not shows_reasoning(reply.raw_text) and (self._thinks_aloud or reads_as_trace(reply.raw_text)):

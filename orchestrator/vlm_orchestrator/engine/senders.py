@@ -10,7 +10,7 @@ from vlm_orchestrator.core.errors import CallFailed
 from vlm_orchestrator.endpoints.endpoint import Endpoint
 from vlm_orchestrator.endpoints.outcomes import REMEDIES, Completion, Failure, Usage
 from vlm_orchestrator.endpoints.prices import TIER_SHARES
-from vlm_orchestrator.endpoints.requests import Request
+from vlm_orchestrator.endpoints.requests import CHARACTERS_PER_TOKEN, Request
 from vlm_orchestrator.engine.ledger import Ledger, PendingCall
 
 _CACHE_WRITERS_KEPT = 4096
@@ -125,7 +125,7 @@ class DrySender:
     async def obtain(self, call: PendingCall, endpoint: Endpoint, request: Request, typical: str) -> None:
         self._estimates.first_requests.setdefault(call.role, request.stored.decode())
         text = typical.replace("#", call.request_key[:6])  # Different answers make different later requests.
-        usage = Usage(request.prompt_tokens, min(request.cap or len(text), math.ceil(len(text) / 4)))
+        usage = Usage(request.prompt_tokens, min(request.cap or len(text), math.ceil(len(text) / CHARACTERS_PER_TOKEN)))
         estimate = self._estimates.by_role_and_endpoint[call.role, endpoint]
         estimate.calls += 1
         estimate.prompt_tokens += usage.prompt_tokens or 0

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
-from importlib import import_module
 from typing import Protocol
 
 from vlm_orchestrator.core.cache import cache_folder
@@ -24,7 +23,7 @@ from vlm_orchestrator.engine.sightings import check_for_swaps, record_probes, re
 from vlm_orchestrator.engine.spending import require_prices, spent_before
 from vlm_orchestrator.engine.upkeep import alone_with_runs, keep_folding, keep_syncing
 from vlm_store.errors import StoreError
-from vlm_store.journal import Journal
+from vlm_store.journal import Journal, NoJournal
 from vlm_store.runs import StoredRun
 from vlm_store.store import Store
 
@@ -77,8 +76,6 @@ class Session:
             raise
 
     async def _prepare(self) -> list[Prepared]:
-        # Reading the data and probing the servers leave the interpreter idle, and later it has no time to spare.
-        asyncio.get_running_loop().run_in_executor(None, import_module, "vlm_store.database")
         preparer = Preparer(self.options, self._loader, self._connector, self.store)
         if not self._continued:
             return await preparer.new_runs()
@@ -94,7 +91,7 @@ class Session:
             require_prices(endpoints)
 
     async def _estimate(self, prepared: list[Prepared]) -> None:
-        ledger = Ledger(self.store, None, self.budget, self.totals)
+        ledger = Ledger(self.store, NoJournal(), self.budget, self.totals)
         histories, sender = await asyncio.to_thread(self._catch_up, prepared, ledger), DrySender(ledger, self.estimates)
         self.runs = [Run(*pair, ledger, sender, None) for pair in zip(prepared, histories, strict=True)]
         self._observer.beginning(self.runs, self.store)
@@ -124,13 +121,13 @@ class Session:
     async def _begin(self, prepared: list[Prepared], ledger: Ledger, sender: Sender) -> None:
         histories = await asyncio.to_thread(self._catch_up, prepared, ledger)
         for each, history in zip(prepared, histories, strict=True):
-            ledger.queue("runs", **each.record(history.run).row())
+            ledger.journal.queue("runs", **each.record(history.run).row())
             for table, row in each.benchmark.run_rows(is_new=history.run is None):
-                ledger.queue(table, run_id=each.run.id, **row)
+                ledger.journal.queue(table, run_id=each.run.id, **row)
             for name, value in each.run.options.tags.items():
-                ledger.queue("run_tags", run_id=each.run.id, name=name, value=value)
+                ledger.journal.queue("run_tags", run_id=each.run.id, name=name, value=value)
         record_weights([each.run for each in prepared], ledger)
-        ledger.flush()
+        ledger.journal.flush()
         for each, history in zip(prepared, histories, strict=True):
             referee = None
             if self._referee_for:
@@ -142,7 +139,7 @@ class Session:
     def _record_stops(self, ledger: Ledger) -> None:
         for run in self.runs:
             if run.referee and run.is_decided and not run.has_all_items:
-                ledger.append(
+                ledger.journal.append(
                     "stops", run_id=run.id, against=run.referee.against, deciding_items=run.referee.deciding_items()
                 )
 

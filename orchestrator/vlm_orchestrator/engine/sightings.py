@@ -14,7 +14,7 @@ def record_weights(runs: Sequence[RunIdentity], ledger: Ledger) -> None:
         for role, endpoint in run.endpoints.items():
             if examination := endpoint.examination:
                 row = {"identity": run.identities[role], "evidence": examination.evidence.stored()}
-                ledger.append("weights", run_id=run.id, role=role, **row)
+                ledger.journal.append("weights", run_id=run.id, role=role, **row)
     record_probes(runs, ledger)
 
 
@@ -37,7 +37,7 @@ async def check_for_swaps(runs: Sequence[RunIdentity], ledger: Ledger) -> UsageE
             if await endpoint.examination.has_changed():
                 for run, role in used:
                     key = run.endpoint_keys[role]
-                    ledger.append("swaps", run_id=run.id, role=role, scope=key, call_prefix=ledger.id_prefix)
+                    ledger.journal.append("swaps", run_id=run.id, role=role, scope=key, call_prefix=ledger.id_prefix)
                 error = UsageError(
                     f"The weights of {endpoint} changed during this command, so the scores that rest on it are `mixed` "
                     "and not ranked. Give the command again: it reuses only that server's replies from before this one."

@@ -89,7 +89,7 @@ class Task:
 
     async def image(self, path: Path | str) -> Image:
         """The picture in a file, as a person sees it."""
-        return await self._pictures.at(Path(path))
+        return await self._pictures.at(path)
 
     async def gather(self, *steps: Awaitable[T]) -> list[T]:
         """Like `asyncio.gather`, but lets every step finish before raising, so that none is paid for and dropped."""
@@ -110,7 +110,7 @@ class Task:
         return self._earlier.get(view, [])
 
     def record(self, table: str, **row: Any) -> None:
-        self._ledger.queue(table, run_id=self._run.id, item=self.item, **row)
+        self._ledger.journal.queue(table, run_id=self._run.id, item=self.item, **row)
 
     def fail(self, reason: object) -> None:
         """Go on, but leave the item unfinished, so that the next run returns to it."""

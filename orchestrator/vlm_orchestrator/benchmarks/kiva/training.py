@@ -16,7 +16,7 @@ from vlm_orchestrator.benchmarks.kiva.turns import Turns, kiva_prompts
 from vlm_orchestrator.benchmarks.kiva.variants import SETTINGS, VARIANTS
 from vlm_orchestrator.core.errors import UsageError, as_usage_errors
 from vlm_orchestrator.core.flags import choose
-from vlm_orchestrator.core.messages import Image, Message, assistant, user
+from vlm_orchestrator.core.messages import Image, Message, assistant, joined, user
 from vlm_transforms.fresh import FreshTrials, warn_once
 from vlm_transforms.recipes import Recipe, subdomains
 from vlm_transforms.sources import Notify
@@ -144,15 +144,8 @@ def _text(completion: str | Sequence[dict[str, Any]]) -> str:
 
 def _content(message: Message) -> list[dict[str, str]]:
     """Always a list, since a column of Arrow holds one type."""
-    content: list[dict[str, str]] = []
-    for part in message.parts:
-        if isinstance(part, Image):
-            content.append({"type": "image"})
-        elif isinstance(part, str) and content and "text" in content[-1]:
-            content[-1]["text"] += part
-        elif isinstance(part, str) and part:
-            content.append({"type": "text", "text": part})
-    return content
+    parts = joined(message.parts)
+    return [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
 
 
 def _refuse_existing(output: Path) -> None:

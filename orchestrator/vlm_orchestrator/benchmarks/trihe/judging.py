@@ -1,7 +1,7 @@
 """From an answer to its claims, and from a claim to its verdict."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 from vlm_judges.cases import Case, case_of
@@ -32,25 +32,21 @@ class Judging:
         self._queues = {judge.id: queue_for(judge.kind.local) for judge in judges if judge.kind.local}
 
     async def extract(self, answer: str, task: Task) -> Extraction:
-        @cache
-        def claims_in(reply: Reply) -> list[Claim] | None:
-            return read_claims(reply.text) if reply.status == "ok" else None  # A list that was cut off lacks claims.
-
         try:
             reply = await task.ask(
                 "extractor",
                 [user(*self._prompts.parts("extract", answer=[Mark.SHARED, answer]))],
                 stage="extract",
-                accept=lambda reply: claims_in(reply) is not None,
+                accept=lambda reply: _claims_in(reply) is not None,
                 tries=2,
                 typical=_TYPICAL_CLAIMS,
             )
         except CallFailed as failure:
             task.fail(failure)
             return Extraction(None)
-        if claims_in(reply) is None:
+        if _claims_in(reply) is None:
             task.fail("extract: the extractor's reply was unreadable, cut off or too long, twice")
-        return Extraction(claims_in(reply), reply.call_id)
+        return Extraction(_claims_in(reply), reply.call_id)
 
     async def verdict(self, judge: Judge, question: Question, claim: Claim | str, task: Task) -> Row:
         """The claim's row: its own words, and the verdict on them."""
@@ -90,6 +86,11 @@ class Judging:
         verdict = await self._queues[judge.id].submit(case)
         as_the_paper_reads = {"paper_verdict": verdict.verdict, "paper_error_part": verdict.error_part}
         return verdict._asdict() | as_the_paper_reads | {"failed": False}
+
+
+@lru_cache(maxsize=64)
+def _claims_in(reply: Reply) -> list[Claim] | None:
+    return read_claims(reply.text) if reply.status == "ok" else None  # A list that was cut off lacks claims.
 
 
 @lru_cache(maxsize=64)
