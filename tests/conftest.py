@@ -22,8 +22,14 @@ ONCE = ("--data", "--base-url", "--judge-model", "--judge-base-url")  # A test's
 NOWHERE = "http://127.0.0.1:9"
 
 
+@pytest.fixture(scope="session")
+def blanks(tmp_path_factory):
+    """The one part of the cache that tests share, since making an empty store would be a tenth of their time."""
+    return tmp_path_factory.mktemp("blanks")
+
+
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
+def isolated(monkeypatch, tmp_path, blanks):
     """No test can reach OpenAI or GitHub, or touch the user's cache, keys or results."""
     for name in list(os.environ):
         if name.startswith("OPENAI_") or name.lower().endswith("_proxy"):
@@ -31,6 +37,8 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setenv("OPENAI_BASE_URL", f"{NOWHERE}/v1")
     monkeypatch.setenv("ORCHESTRATOR_DATA_SOURCE", str(tmp_path / "no-mirror"))
     monkeypatch.setenv("ORCHESTRATOR_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "cache").mkdir()
+    (tmp_path / "cache" / "blanks").symlink_to(blanks)
     monkeypatch.setenv("ORCHESTRATOR_PORTS", "1,7,9")
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.chdir(tmp_path)

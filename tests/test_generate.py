@@ -196,13 +196,14 @@ def test_odd_pictures_keep_their_whole_object(tmp_path, odd, side, scale):
     assert (ink(trial.train_output) == before[:, ::-1]).all()
 
 
-def test_an_opaque_picture_is_not_tinted_and_keeps_its_corners_when_tilted(tmp_path):
+def test_an_opaque_picture_is_not_tinted_and_keeps_its_corners_when_tilted():
+    (objects := Path("objects")).mkdir()
     for number in (0, 1):
-        Image.alpha_composite(Image.new("RGBA", (128, 128), "green"), drawing(number)).save(tmp_path / f"{number}.png")
+        Image.alpha_composite(Image.new("RGBA", (128, 128), "green"), drawing(number)).save(objects / f"{number}.png")
     notices = []
     with pytest.raises(TransformError, match="enough for 0 trials of ColourRed"):
-        generate(OUT, subdomains("kiva"), objects=tmp_path, notify=notices.append)
+        generate(OUT, subdomains("kiva"), objects=objects, notify=notices.append)
     assert "0.png for Colour: it has no transparent background" in notices[0]
-    generate(OUT, subdomains("kiva-adults", "2DRotation", "+45"), objects=tmp_path)
+    generate(OUT, subdomains("kiva-adults", "2DRotation", "+45"), objects=objects)
     [trial] = read_trials(OUT, "kiva-adults")
     assert ink(trial.train_output).sum() == pytest.approx(ink(trial.train_input).sum(), rel=0.02)
