@@ -52,7 +52,7 @@ def with_sums(tmp_path_factory):
     replace_once(registry, "class RunOptions(", "class RunOptions(SumsOptions, ")
     values = "SELECT run_id, '', NULL, 'right', item, item, is_right::INTEGER FROM record.sums_answers"
     replace_once(joins, "FROM main.custom_values;", f"FROM main.custom_values UNION ALL {values};")
-    losses = "SELECT run_id, -accuracy, NULL, NULL, NULL, NULL FROM main.sums_scores"
+    losses = "SELECT run_id, -accuracy, NULL, NULL, NULL FROM main.sums_scores"
     joins.write_text(f"{joins.read_text().rstrip().removesuffix(';')} UNION ALL {losses};")
     return {"PYTHONPATH": str(source)}
 

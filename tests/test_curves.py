@@ -14,7 +14,7 @@ import vlm_orchestrator
 from report_reading import SVG, figure, groups, sentences, site_of, words
 from vlm_orchestrator.core.errors import UsageError
 from vlm_orchestrator.report.curves import positions
-from vlm_orchestrator.report.leaderboard import cohorts, print_leaderboard
+from vlm_orchestrator.report.leaderboard import cohorts, named_board, print_leaderboard
 from vlm_store.runs import find_run
 from vlm_store.store import Store
 
@@ -104,7 +104,9 @@ def test_what_differs_but_starts_no_line_is_still_said(checkpoints):
         checkpoints("ckpt-0050", temperature=heat, tag={"rate": rate})
         for heat, rate in ((0.1, 1e-5), (0.2, 1e-4), (0.3, 1e-3))
     ]
-    (curve,) = cohorts(Store("results.duckdb"), run_ids, paper=False, x="rate")
+    (curve,) = cohorts(
+        store := Store("results.duckdb"), named_board(store, run_ids, paper=False), paper=False, x="rate"
+    )
     assert [(run["series"], run["differs"]) for run in curve.runs] == [(None, f"temperature 0.{n}") for n in (1, 2, 3)]
     site_of(run_ids, x="rate")
     left, middle, right = (float(point[0].get("cx")) for point in groups(figure("by-rate"), "point"))
@@ -122,14 +124,17 @@ def test_which_runs_form_a_line(checkpoints):
     store = Store("results.duckdb")
 
     def series(tag, run_ids):
-        (curve,) = cohorts(store, run_ids, paper=False, x=tag)
+        (curve,) = cohorts(store, named_board(store, run_ids, paper=False), paper=False, x=tag)
         return [run["series"] for run in curve.runs]
 
     assert series("names", ids[:4]) == [None] * 4
     assert series("models", ids[4:8]) == ["7b-{models}", "13b-{models}"] * 2
     assert series("tagged", ids[8:12]) == ["lr=a", "lr=b"] * 2
     assert series("rank", ids[12:]) == ["one", "two"]
-    assert next(cohorts(store, ids[12:], paper=False, x="rank")).table().columns[0] == "tag rank"
+    assert (
+        next(cohorts(store, named_board(store, ids[12:], paper=False), paper=False, x="rank")).table().columns[0]
+        == "tag rank"
+    )
     with store.journal() as journal:
         journal.append("run_tags", run_id=find_run(store, "beta").id, name="names", value="1.0")
     with pytest.raises(UsageError, match=r"\(alpha\) and \w+ \(beta\) both have names=1.0.*orchestrator tag"):

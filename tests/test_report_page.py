@@ -20,7 +20,7 @@ from vlm_orchestrator.core.errors import UsageError
 from vlm_orchestrator.report.site import write_site
 from vlm_orchestrator.report.site.bar_chart import BarChart
 from vlm_orchestrator.report.site.canvas import Heading
-from vlm_orchestrator.report.verdict import verdict
+from vlm_orchestrator.report.verdict import Contest, verdict
 from vlm_store.store import Store
 
 MARKUP = "</svg></script><script>window.ran = 1</script><img src=x onerror='window.ran = 1'> \"quoted\" \\ \uffff"
@@ -74,7 +74,7 @@ def test_the_page_words_a_gap_as_compare_does_with_answered_and_the_judges_check
     store, index = Store("results.duckdb"), site_of()
     leader, other = (row["run_id"] for row in store.rows("FROM leaderboard(?)", [list(ids.values())]))
     for pair, said in zip(((ids["a"], blind), (leader, other)), sentences(index), strict=True):
-        assert said.startswith(verdict(store, "trihe", pair, store.rows("FROM compare(?, ?)", pair)))
+        assert said.startswith(verdict(Contest.of(store, pair), "trihe", store.rows("FROM compare(?, ?)", pair)))
         assert re.search(r"95% interval .* Answered: \w+ 100.0%, \w+ 100.0%.$", said)
     assert "passed its check: 0% false alarms" in index.read_text() and "FAILED" not in texts_of(index.parent)
 
@@ -110,6 +110,33 @@ def test_a_failed_judge_is_named_on_the_page_and_in_each_of_its_figures(trihe_ru
     for file in index.parent.glob("figures/*"):
         assert ("FAILED" in file.read_text()) == ("sound" not in file.name), file.name
     assert [words(row) for row in groups(figure("judges"), "row")] == ["a", "b"]
+
+
+def test_an_unfinished_run_that_is_too_silent_gets_no_verdict_either(trihe_run, servers, cli):
+    def mostly_silent(chat):
+        number = trihe_script.number_of(chat.text, chat.images[0])
+        return f"Answer {number - number % 4 if number % 3 else 1}."
+
+    trihe_run("a", label="talks")
+    quiet = servers(lambda chat: "" if chat is quiet.chats[0] else mostly_silent(chat), ["quiet"])
+    options = {"judge_model": "sound", "judge_base_url": trihe_run.judge.url, "data": "data", "label": "quiet"}
+    outcome = vlm_orchestrator.run("trihe", "quiet", quiet.url, **options)
+    assert not outcome.complete and 0 < outcome.scores["answered"] < 0.75
+    (on_page,) = sentences(site_of())
+    for said in on_page, cli("compare", "talks", "quiet").stdout.splitlines()[-1]:
+        assert said.startswith("No verdict") and "quiet cannot be ranked (too silent" in said
+
+
+def test_a_few_equal_differences_get_no_interval_in_words_table_or_chart(servers, cli):
+    Path("quiz.py").write_text(QUIZ)
+    server = servers(lambda chat: "right" if chat.model == "b" else "wrong", ["a", "b"])
+    for n_items, has_interval in (5, False), (6, True):
+        for model in "ab":
+            vlm_orchestrator.run("quiz.py", model, server.url, label=model, limit=n_items)
+        index = site_of()
+        assert ("too few" not in sentences(index)[0]) == has_interval
+        assert any(index.parent.glob("figures/*paired*")) == has_interval
+        assert cli("compare", "a", "b").stdout.count("too few") == (0 if has_interval else 2)
 
 
 def test_a_stopped_run_gets_the_interval_that_allows_for_stopping(servers):

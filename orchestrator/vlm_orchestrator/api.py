@@ -15,6 +15,7 @@ from vlm_orchestrator.core.calling_thread import CallingThread
 from vlm_orchestrator.core.errors import as_usage_errors
 from vlm_orchestrator.core.flags import flags_of
 from vlm_orchestrator.core.options import DEFAULT_DB
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.core.terminal import notice
 from vlm_orchestrator.endpoints.function_connector import FunctionConnector, named_functions
 from vlm_orchestrator.engine.run import Run
@@ -36,7 +37,7 @@ class Results:
     """A results file. It is locked only while a query runs, so runs can go on beside an open notebook."""
 
     def __init__(self, db: Path | str) -> None:
-        self._store = Store(db, notice)
+        self._store = open_store(db)
 
     def sql(self, query: str, *parameters: Any) -> list[Row]:
         """One dict a row. Each `?` in the query takes a parameter."""

@@ -1,4 +1,4 @@
-"""A results file and the folder beside it. No method holds the database's lock once it has returned."""
+"""A results file and the folder beside it. The database is locked only while a `with` block has it."""
 
 import hashlib
 import os
@@ -187,6 +187,12 @@ class Store:
         with self.waiting_for(connect) as db:
             yield db
 
+    @contextmanager
+    def held(self) -> Iterator["Store"]:
+        """This store kept open for reading, so that many queries, from any thread, see the same rows."""
+        with self.connection() as db:
+            yield _HeldStore(self, db)
+
     def require(self) -> None:
         if not self.exists():
             raise StoreError(f"There are no results at {self.path}. Start with `orchestrator run`, or give --db.")
@@ -194,25 +200,20 @@ class Store:
     @contextmanager
     def waiting_for(self, attempt: Callable[[ExitStack], T]) -> Iterator[T]:
         """Repeats `attempt` until it meets no `LockedError`. What it entered is let go in between."""
-        import duckdb
-
         started, is_told = time.monotonic(), False
         while True:
-            try:
-                with ExitStack() as stack:
-                    try:
-                        obtained = attempt(stack)
-                    except LockedError as locked:
-                        if not is_told and time.monotonic() - started > _QUIET_WAIT_S:
-                            self._notify(
-                                f"Waiting for {locked.holder} to close {locked.path}. Nothing is lost; Ctrl-C gives up."
-                            )
-                            is_told = True
-                    else:
-                        yield obtained
-                        return
-            except (duckdb.Error, OverflowError) as error:
-                raise StoreError(str(error)) from None
+            with _as_store_errors(), ExitStack() as stack:
+                try:
+                    obtained = attempt(stack)
+                except LockedError as locked:
+                    if not is_told and time.monotonic() - started > _QUIET_WAIT_S:
+                        self._notify(
+                            f"Waiting for {locked.holder} to close {locked.path}. Nothing is lost; Ctrl-C gives up."
+                        )
+                        is_told = True
+                else:
+                    yield obtained
+                    return
             if self.waiting_cancelled.wait(POLL_S):
                 raise StoreError(f"Gave up waiting for {self.path}.")
 
@@ -234,6 +235,34 @@ class Store:
         return sorted((self.folder / "journal").glob("*.jsonl"))
 
 
+class _HeldStore(Store):
+    def __init__(self, store: Store, db: "DuckDBPyConnection") -> None:
+        super().__init__(store.path, store._notify)
+        self._db, self._making_cursor = db, threading.Lock()
+        ((self._search_path,),) = db.execute("SELECT current_setting('search_path')").fetchall()
+
+    @contextmanager
+    def held(self) -> Iterator[Store]:
+        yield self
+
+    @contextmanager
+    def connection(self, *, write: bool = False) -> Iterator["DuckDBPyConnection"]:
+        with self._making_cursor:
+            cursor = self._db.cursor()
+        with _as_store_errors(), cursor:
+            yield cursor.execute("SET search_path = ?", [self._search_path])
+
+
+@contextmanager
+def _as_store_errors() -> Iterator[None]:
+    import duckdb
+
+    try:
+        yield
+    except (duckdb.Error, OverflowError) as error:
+        raise StoreError(str(error)) from None
+
+
 def fetch(db: "DuckDBPyConnection", sql: str, parameters: Parameters = ()) -> Table:
     result = db.execute(sql, parameters)
     if result is None or not result.description:  # Only comments were given.
@@ -244,9 +273,7 @@ def fetch(db: "DuckDBPyConnection", sql: str, parameters: Parameters = ()) -> Ta
 def _writes(sql: str) -> bool:
     import duckdb
 
-    try:
+    with _as_store_errors():
         statements = duckdb.extract_statements(sql)
-    except duckdb.Error as error:
-        raise StoreError(str(error)) from None
     # A PIVOT is parsed into a CREATE that has no text of its own.
     return any(s.type.name not in ("SELECT", "EXPLAIN", "SET") and s.query.strip() for s in statements)

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 JUDGE_FLAGS = ("judge_model", "judge_base_url", "judge_api_key_env", "extractor_model")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ImportOptions(FlagRecord):
     bench: Annotated[str, Flag("NAME", "The benchmark that the results are of.", commands=("import",))]
     label: Annotated[str | None, Flag("TEXT", "A name for the run.", commands=("import",))] = None

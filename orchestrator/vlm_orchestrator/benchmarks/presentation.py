@@ -66,6 +66,8 @@ class CohortRows(NamedTuple):
 
     bench: str
     conditions: str
+    """Apart from the judge."""
+    judging: str | None
     is_on_released_data: bool
     paper: bool
     headlines: list[Row]
@@ -125,9 +127,6 @@ class Presentation(ABC):
     def remarks(self, scores: list[Row]) -> list[str]:
         """What a reader of one run's scores must know."""
         return []
-
-    def has_failed_judge(self, scores: list[Row]) -> bool:
-        return False
 
     def number(self, value: float, sign: str = "") -> str:
         return f"{100 * value:{sign}.1f}"

@@ -17,12 +17,12 @@ NAMES = [name for family in FAMILIES for name in family.titles]
 RELEASES = {name: release for family in FAMILIES for name, release in family.releases.items()}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RunOptions(KivaOptions, TriHEOptions):
     """Every flag of `run`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AllImportOptions(TriHEImportOptions):
     """Every flag of `import`."""
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vlm_orchestrator.cli.flags import Db, RunName, db_flag, option
-from vlm_orchestrator.cli.results import PANEL, open_store
+from vlm_orchestrator.cli.results import PANEL
 from vlm_orchestrator.core.errors import UsageError
 from vlm_orchestrator.core.options import DEFAULT_DB
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.core.tables import Format, table_of, write
 from vlm_orchestrator.core.terminal import counted, notice
 

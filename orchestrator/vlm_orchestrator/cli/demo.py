@@ -47,7 +47,8 @@ def run_demo(folder: Path, db: Path) -> int:
             if (status := drive(session, again)) > 1 or session.stopped_by:
                 return status
             run_ids.append(session.runs[0].id)
-    page = write_site(session.store, run_ids, folder / "report", caveat=_CAVEAT)
+    with session.store.held() as store:
+        page = write_site(store, run_ids, folder / "report", caveat=_CAVEAT)
     queries = "".join(f'\n  orchestrator sql --db {shlex.quote(str(db))} "{query}"' for query in _QUERIES)
     print(safe(f"\n{_CAVEAT}\n{_AT_CHANCE}\n\nOpen {page} to see every picture and reply, or try:{queries}"))
     return 0

@@ -7,9 +7,10 @@ import typer
 
 from vlm_orchestrator.benchmarks.registry import AllImportOptions, family_of
 from vlm_orchestrator.cli.flags import Db, RunName, given, option, with_flags_of
-from vlm_orchestrator.cli.results import PANEL, open_store
+from vlm_orchestrator.cli.results import PANEL
 from vlm_orchestrator.core.errors import UsageError
 from vlm_orchestrator.core.options import DEFAULT_DB
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.core.tables import Format, write
 from vlm_orchestrator.core.terminal import notice, safe
 

@@ -43,7 +43,8 @@ def option(panel: str | None, metavar: str | None, text: str, *names: str) -> An
     return typer.Option(*names, help=text, metavar=metavar or "", rich_help_panel=panel, show_default=False)
 
 
-RunName = Annotated[str, typer.Argument(metavar="RUN", help="A label, the start of a run's id, or `last`.")]
+RUN_NAMES = "A label, the start of a run's id, or `last`."
+RunName = Annotated[str, typer.Argument(metavar="RUN", help=RUN_NAMES)]
 Db = Annotated[Path, option(None, DB.metavar, DB.help)]
 
 

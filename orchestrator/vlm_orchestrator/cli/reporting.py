@@ -6,20 +6,20 @@ from typing import Annotated, Literal
 
 import typer
 
-from vlm_orchestrator.cli.flags import Db, db_flag, option
-from vlm_orchestrator.cli.results import PANEL, FormatFlag, open_store
+from vlm_orchestrator.cli.flags import RUN_NAMES, Db, db_flag, option
+from vlm_orchestrator.cli.results import PANEL, FormatFlag
 from vlm_orchestrator.core.errors import UsageError
 from vlm_orchestrator.core.options import DEFAULT_DB
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.core.tables import Format
 from vlm_orchestrator.core.terminal import notice, safe
 
 app = typer.Typer()
-_NAMES = "A label, the start of a run's id, or `last`."
 
 
 @app.command(rich_help_panel=PANEL)
 def report(
-    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help=f"{_NAMES} With none, all runs.")] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUN", help=f"{RUN_NAMES} With none, all runs.")] = None,
     db: Db = DEFAULT_DB,
     form: Annotated[
         Literal["table", "csv", "json", "markdown", "latex"],
@@ -54,29 +54,31 @@ def report(
         raise UsageError("--html writes pages, and has no --format. Drop one.")
     if methods and (html or form != "table"):
         raise UsageError("--methods prints plain text, and has no --html or --format. Drop one.")
-    store = open_store(db)
-    run_ids = named_runs(store, runs or ())
-    if x is not None:
-        run_ids = runs_with_tag(store, run_ids, x, must_all_have_it=bool(runs))
-    if methods:
-        print_methods(store, run_ids, paper=paper)
-    elif html:
-        from vlm_orchestrator.report.site import write_site
+    with open_store(db).held() as store:
+        run_ids = named_runs(store, runs or ())
+        if x is not None:
+            run_ids = runs_with_tag(store, run_ids, x, must_all_have_it=bool(runs))
+        if methods:
+            print_methods(store, run_ids, paper=paper)
+        elif html:
+            from vlm_orchestrator.report.site import write_site
 
-        print(safe(str(write_site(store, run_ids, html, paper=paper, x=x))))
-    elif x:
-        print_leaderboard(store, run_ids, form, paper=paper, x=x)
-        flags = ["--x", x, *(["--paper"] if paper else []), *db_flag(db)]
-        notice(f"For the chart: {shlex.join(['orchestrator', 'report', *(runs or ()), *flags, '--html', 'report'])}")
-    elif len(run_ids) == 1 and form == "table":
-        print_scores(store, run_ids, paper=paper)
-    else:
-        print_leaderboard(store, run_ids, form, paper=paper)
+            print(safe(str(write_site(store, run_ids, html, paper=paper, x=x))))
+        elif x:
+            print_leaderboard(store, run_ids, form, paper=paper, x=x)
+            flags = ["--x", x, *(["--paper"] if paper else []), *db_flag(db)]
+            notice(
+                f"For the chart: {shlex.join(['orchestrator', 'report', *(runs or ()), *flags, '--html', 'report'])}"
+            )
+        elif len(run_ids) == 1 and form == "table":
+            print_scores(store, run_ids, paper=paper)
+        else:
+            print_leaderboard(store, run_ids, form, paper=paper)
 
 
 @app.command(rich_help_panel=PANEL)
 def compare(
-    a: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {_NAMES}")],
+    a: Annotated[str, typer.Argument(metavar="A", help=f"The baseline. {RUN_NAMES}")],
     b: Annotated[str, typer.Argument(metavar="B", help="The run to set against it.")],
     db: Db = DEFAULT_DB,
     judge: Annotated[

@@ -1,27 +1,17 @@
 """Commands that read the store."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from vlm_orchestrator.cli.flags import Db, RunName, option
 from vlm_orchestrator.core.options import DEFAULT_DB
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.core.tables import Format, write
-from vlm_orchestrator.core.terminal import notice
-
-if TYPE_CHECKING:
-    from vlm_store.store import Store
 
 app = typer.Typer()
 PANEL = "Results"
 FormatFlag = Annotated[Format, typer.Option("--format", case_sensitive=False, help="json is one array of objects.")]
-
-
-def open_store(db: Path) -> "Store":
-    from vlm_store.store import Store
-
-    return Store(db, notice)
 
 
 @app.command(rich_help_panel=PANEL)

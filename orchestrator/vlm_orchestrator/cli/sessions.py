@@ -7,14 +7,13 @@ from vlm_orchestrator.benchmarks.continuing import options_to_judge, options_to_
 from vlm_orchestrator.benchmarks.registry import RunOptions, family_for, family_of
 from vlm_orchestrator.core.messages import NOT_ANSWERED
 from vlm_orchestrator.core.options import DEFAULT_DB
-from vlm_orchestrator.core.terminal import notice
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.endpoints.budget import CapReachedError
 from vlm_orchestrator.engine.run import Run
 from vlm_orchestrator.engine.session import Session
 from vlm_orchestrator.report.narration import Narrator
 from vlm_orchestrator.report.referee import referees_for
 from vlm_store.runs import find_run
-from vlm_store.store import Store
 
 
 def new_session(options: RunOptions) -> Session:
@@ -22,7 +21,7 @@ def new_session(options: RunOptions) -> Session:
 
 
 def continued_session(name: str, given: dict[str, Any], *, judge_only: bool) -> Session:
-    store = Store(given.get("db", DEFAULT_DB), notice)
+    store = open_store(given.get("db", DEFAULT_DB))
     run = find_run(store, name)
     if judge_only:
         options = options_to_judge(run, given)

@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from vlm_orchestrator.cli.flags import Db, RunName, option
-from vlm_orchestrator.cli.results import PANEL, open_store
+from vlm_orchestrator.cli.results import PANEL
 from vlm_orchestrator.core.options import DEFAULT_DB, read_tags
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.core.terminal import safe
 
 app = typer.Typer()

@@ -73,8 +73,10 @@ def flags_of(record: type) -> dict[str, Declared]:
     return declared
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FlagRecord:
+    """Records are never compared, and writing the methods for that would slow every command's start."""
+
     def __post_init__(self) -> None:
         for name, declared in flags_of(type(self)).items():
             value = getattr(self, name)

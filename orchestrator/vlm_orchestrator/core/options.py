@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any, Self, cast
 
 from vlm_orchestrator.core.flags import Flag, FlagRecord, Models, Pairs, as_pairs, flags_of, read_pairs
-from vlm_orchestrator.core.secrets import MASK, masked_fields, masked_url
 
 DEFAULT_DB = Path("results.duckdb")
 DB = Flag("FILE", f"The results file. Default: {DEFAULT_DB}.", commands=("run", "resume", "judge"), is_stored=False)
@@ -17,7 +16,7 @@ _ALL, _RESUME, _REJUDGE = ("run", "resume", "judge"), ("run", "resume"), ("run",
 _DAY_S = 86_400
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Options(FlagRecord):
     bench: Annotated[str, Flag("NAME", "{benchmarks}.")]
     model: Annotated[
@@ -157,6 +156,8 @@ class Options(FlagRecord):
         return {name: str(value) for name, value in read_pairs("header", self.header, as_text=True).items()}
 
     def stored(self) -> dict[str, Any]:
+        from vlm_orchestrator.core.secrets import MASK, masked_fields, masked_url  # `--help` does without hashing.
+
         values = {name: getattr(self, name) for name, each in flags_of(type(self)).items() if each.flag.is_stored}
         values |= {name: masked_url(values[name]) for name in ("base_url", "judge_base_url") if values[name]}
         values["param"] = as_pairs("param", masked_fields(self.request_fields))

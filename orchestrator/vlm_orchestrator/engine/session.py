@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Protocol
 
-from vlm_orchestrator.core.cache import cache_folder
 from vlm_orchestrator.core.errors import IncompleteError, OrchestratorError, UsageError, as_cause_of_stop
 from vlm_orchestrator.core.options import Options
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.core.terminal import notice
 from vlm_orchestrator.endpoints.budget import Budget
 from vlm_orchestrator.endpoints.connector import Connector
@@ -56,7 +56,7 @@ class Session:
         referee_for: RefereeMaker | None = None,
     ) -> None:
         self.options, self.judge_only = options, judge_only
-        self.store, self.budget = Store(options.db, notice, cache_folder() / "blanks"), Budget(options.max_cost)
+        self.store, self.budget = open_store(options.db), Budget(options.max_cost)
         self.totals, self.estimates = Totals(), Estimates()
         self.runs: list[Run] = []
         self.started = False

@@ -1,6 +1,8 @@
 """Two runs, item by item. The store's `compare` macros pair them, and refuse what cannot be paired."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from vlm_orchestrator.benchmarks.presentation import Presentation, percent
 from vlm_orchestrator.benchmarks.registry import family_of
@@ -9,13 +11,22 @@ from vlm_orchestrator.core.tables import Format, table_of, write
 from vlm_orchestrator.core.terminal import notice, safe
 from vlm_orchestrator.report.released import on_released_data
 from vlm_orchestrator.report.scores import PROGRESS, heading
-from vlm_orchestrator.report.verdict import verdict
+from vlm_orchestrator.report.verdict import Contest, has_interval, verdict
 from vlm_store.errors import StoreError
-from vlm_store.runs import find_run
-from vlm_store.store import Row, Store, Table, fetch
+from vlm_store.runs import StoredRun, find_run
+from vlm_store.store import Row, Store, Table
 
 _ARGUMENTS = "($1, $2, judge_a := $3::VARCHAR, judge_b := $4::VARCHAR, released := $5)"
 _N_CHANGES_SHOWN = 10
+
+
+class _Comparison(NamedTuple):
+    runs: list[StoredRun]
+    progress: list[Row]
+    conditions: Table
+    summary: Table
+    changed: Table
+    sentence: str
 
 
 def print_comparison(
@@ -23,32 +34,17 @@ def print_comparison(
 ) -> None:
     if len(judges) > 2:
         raise UsageError("--judge names one judge of both runs, or A's and then B's. Give it once or twice.")
-    runs = [find_run(store, name) for name in names]
-    ids = [run.id for run in runs]
-    if ids[0] == ids[1] and len(set(judges)) < 2:
-        raise UsageError(f"A and B are both run {ids[0]}. Name another run, or two of its judges with --judge.")
-    judge_a, judge_b, *_ = *judges, None, None
-    arguments = [*ids, judge_a, judge_b, ids if same_data else on_released_data(store, ids)]
-    try:
-        with store.connection() as db:
-            macros = ("compare_conditions", "compare", "compare_changes")
-            conditions, summary, changed = (fetch(db, f"FROM {macro}{_ARGUMENTS}", arguments) for macro in macros)
-    except StoreError as refusal:
-        raise UsageError(str(refusal).removeprefix("Invalid Input Error: ")) from None
-    if not summary.rows:
-        raise UsageError("No item was scored in both runs. `orchestrator runs` shows how far each has come.")
-
+    with store.held() as held:
+        runs, progress, conditions, summary, changed, sentence = _compared(held, names, judges, same_data=same_data)
     # A table is read by a person, who must see the caveats with it. CSV and JSON must hold nothing else.
     say = (lambda line: print(safe(line))) if form is Format.TABLE else notice
-    progress = {run["run_id"]: run for run in store.rows(PROGRESS, [ids])}
-    for letter, run_id in zip("AB", ids, strict=True):
-        say(f"{letter}: {heading(progress[run_id])}")
+    for letter, run in zip("AB", (progress[0], progress[-1]), strict=True):
+        say(f"{letter}: {heading(run)}")
     if conditions.rows:
         say("These differ too, and may explain a difference:")
     blanks = ["unknown" if run.is_imported else "unset" for run in runs]
     for name, a, b in conditions.rows:
         say(f"  {name}: A {a or blanks[0]}, B {b or blanks[1]}")
-    sentence = verdict(store, runs[0].bench, ids, summary.dicts())
     if form is not Format.TABLE:
         write(changed if changes else summary, form)
         notice(sentence)
@@ -59,11 +55,31 @@ def print_comparison(
     for judge, a, b in dict.fromkeys((row["judge"], row["answered_a"], row["answered_b"]) for row in summary.dicts()):
         if judge:
             say(f"answered, % of questions with a claim for {judge}: A {percent(a)}, B {percent(b)}")
-    if shown := changed.dicts()[: None if changes else _N_CHANGES_SHOWN]:
+    if shown := changed._replace(rows=changed.rows[: None if changes else _N_CHANGES_SHOWN]).dicts():
         more = f"; the {len(shown)} largest (--changes lists all)" if len(shown) < len(changed.rows) else ""
         print()
         write(_readable(shown, presentation), form, f"{len(changed.rows):,} item scores changed{more}")
     say(f"\n{sentence}")
+
+
+def _compared(store: Store, names: Sequence[str], judges: Sequence[str], *, same_data: bool) -> _Comparison:
+    runs = [find_run(store, name) for name in names]
+    ids = [run.id for run in runs]
+    if ids[0] == ids[1] and len(set(judges)) < 2:
+        raise UsageError(f"A and B are both run {ids[0]}. Name another run, or two of its judges with --judge.")
+    judge_a, judge_b, *_ = *judges, None, None
+    arguments = [*ids, judge_a, judge_b, ids if same_data else on_released_data(store, ids)]
+    with ThreadPoolExecutor() as pool:  # DuckDB plans a query on one core, and here that is half of its time.
+        macros = ("compare_conditions", "compare", "compare_changes")
+        results = [pool.submit(store.query, f"FROM {macro}{_ARGUMENTS}", arguments) for macro in macros]
+        contest, progress = Contest.of(store, ids), store.rows(PROGRESS, [ids])
+    try:
+        conditions, summary, changed = (result.result() for result in results)
+    except StoreError as refusal:
+        raise UsageError(str(refusal).removeprefix("Invalid Input Error: ")) from None
+    if not summary.rows:
+        raise UsageError("No item was scored in both runs. `orchestrator runs` shows how far each has come.")
+    return _Comparison(runs, progress, conditions, summary, changed, verdict(contest, runs[0].bench, summary.dicts()))
 
 
 def _readable(rows: list[Row], presentation: Presentation) -> Table:
@@ -74,7 +90,7 @@ def _readable(rows: list[Row], presentation: Presentation) -> Table:
         shown |= {"A": number(row["a"]), "B": number(row["b"]), "B - A": number(row["difference"], "+")}
         if "item" in row:
             return shown
-        if row["ci_low"] is None:
+        if not has_interval(row):
             interval = "stopped early" if row["stopped_early"] else "too few"
         else:
             interval = f"{number(row['ci_low'], '+')} to {number(row['ci_high'], '+')}"

@@ -15,7 +15,6 @@ Traits = Mapping[str, str]
 
 _TAGS = "FROM run_tags WHERE list_contains(?, run_id) ORDER BY name"
 _CONDITIONS = "FROM record.spelt_conditions WHERE list_contains(?, run_id) ORDER BY name"
-_NOT_COMPARABLE = re.compile(r", (images \w+|judge .*|no judge)")
 _NAMES = ("label", "model")
 _MOST_LISTED = 5
 
@@ -59,7 +58,7 @@ def runs_with_tag(store: Store, run_ids: Sequence[str], tag: str, *, must_all_ha
 
 
 def in_order_of(store: Store, board: Sequence[Row], tag: str) -> list[Row]:
-    """Rows of `leaderboard`, each with its `x`, its `series`, and as its `curve` the conditions of its whole chart.
+    """Rows of `record.standings`, each with its `x`, its `series`, and as its `curve` all that its chart shares.
 
     Scores on other data or from another judge do not compare, so those go on another chart.
     """
@@ -75,7 +74,7 @@ def in_order_of(store: Store, board: Sequence[Row], tag: str) -> list[Row]:
         traits[row["run_id"]][row["name"]] = row["said"]
     charts: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for run in board:
-        chart = run["bench"], run["data"], *_NOT_COMPARABLE.findall(run["cohort"])
+        chart = run["bench"], run["data"], run["parts"]["images"], run["parts"]["judging"]
         charts[chart].append(run | {"x": values[run["run_id"]]})
     return [run for runs in charts.values() for run in _curve(runs, tag, traits)]
 
@@ -84,19 +83,19 @@ def _curve(runs: list[Row], tag: str, traits: Mapping[str, Traits]) -> list[Row]
     place_of = positions([run["x"] for run in runs])
     places = [place_of[run["x"]] for run in runs]
     series = _series([_names_without_x(run, tag) | dict(traits[run["run_id"]]) for run in runs], places)
-    conditions = [run["cohort"].split(", ") for run in runs]
-    shared = ", ".join(part for part in conditions[0] if all(part in others for others in conditions))
+    conditions = [run["parts"]["shared"] for run in runs]
+    shared = [part for part in conditions[0] if all(part in others for others in conditions)]
     points: dict[tuple[float, str], Row] = {}
-    for run, place, name in zip(runs, places, series, strict=True):
+    for run, place, marks in zip(runs, places, series, strict=True):
+        name = ", ".join(marks)
         if twin := points.get((place, name)):
             both = " and ".join(f"{each['run_id']} ({each['label'] or each['model']})" for each in (twin, run))
             raise UsageError(
                 f"Runs {both} both have {tag}={run['x']}, and would be on one line. Name the runs to show, or put one "
                 f"on a line of its own with another tag: `orchestrator tag {run['run_id']} series=b`."
             )
-        own = dict.fromkeys([*run["cohort"].split(", "), *(run["differs"] or "").split(", ")])
-        said = {"", *shared.split(", "), *name.split(", ")}
-        differs = ", ".join(part for part in own if part not in said)
+        own = dict.fromkeys([*run["parts"]["shared"], *run["parts"]["differences"]])
+        differs = ", ".join(part for part in own if part not in (*shared, *marks))
         points[place, name] = run | {"series": name or None, "curve": shared, "differs": differs or None}
     return [points[key] for key in sorted(points)]
 
@@ -107,8 +106,8 @@ def _names_without_x(run: Row, tag: str) -> dict[str, str]:
     return {name: re.sub(value, lambda _: f"{{{tag}}}", run[name]) for name in _NAMES if run[name]}
 
 
-def _series(traits: Sequence[Traits], places: Sequence[float]) -> list[str]:
-    """Each run's line. What changes at every point, such as a checkpoint's name or its loss, starts no new one."""
+def _series(traits: Sequence[Traits], places: Sequence[float]) -> list[list[str]]:
+    """The marks of each run's line. What changes at every point, such as a checkpoint's loss, starts no new one."""
 
     def n_points(names: Sequence[str]) -> int:
         return len({(place, *map(own.get, names)) for own, place in zip(traits, places, strict=True)})
@@ -131,8 +130,8 @@ def _series(traits: Sequence[Traits], places: Sequence[float]) -> list[str]:
         if name not in _NAMES and n_points([*dividing, name]) > n_points(dividing):
             dividing.append(name)
     if not dividing:
-        return ["" for _ in traits]
-    return [", ".join(own[name] for name in dividing if name in own) or "the rest" for own in traits]
+        return [[] for _ in traits]
+    return [[own[name] for name in dividing if name in own] or ["the rest"] for own in traits]
 
 
 def _listed(store: Store, run_ids: Sequence[str]) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from vlm_orchestrator.benchmarks.presentation import Headline, percent
 from vlm_orchestrator.benchmarks.registry import family_of
 from vlm_orchestrator.report.leaderboard import Cohort
-from vlm_orchestrator.report.verdict import NO_VERDICT, headline_row, sentence
+from vlm_orchestrator.report.verdict import has_interval, headline_row, sentence
 from vlm_store.store import Row, Store
 
 _COMPARE = "FROM record.paired_scores(?::STRUCT(id_a VARCHAR, id_b VARCHAR, judge_a VARCHAR, judge_b VARCHAR)[])"
@@ -90,27 +90,20 @@ def _ends_of_lines(curve: Cohort) -> Iterator[tuple[Row, Row]]:
 
 def _runs_under_plainest_conditions(cohort: Cohort, cohorts: Sequence[Cohort]) -> list[Row]:
     """Those with the same data and judge, but no variant, mitigation or blindness."""
-
-    def parts(of: Cohort) -> set[str]:
-        return set(of.conditions.split(", "))
-
-    def judge(of: Cohort) -> str:
-        return of.conditions.partition(", judge ")[2]
-
-    alike = [other for other in cohorts if (other.bench, judge(other)) == (cohort.bench, judge(cohort))]
-    plainer = [other for other in alike if not other.x and parts(other) < parts(cohort)]
-    return min(plainer, key=lambda other: len(parts(other))).runs if plainer else []
+    alike = [other for other in cohorts if (other.bench, other.judging) == (cohort.bench, cohort.judging)]
+    plainer = [other for other in alike if not other.x and set(other.shared) < set(cohort.shared)]
+    return min(plainer, key=lambda other: len(other.shared)).runs if plainer else []
 
 
 def _gap(a: Row, b: Row, rows: Sequence[Row]) -> Gap:
     presentation = family_of(a["bench"]).presentation()
     no_verdict = f"No verdict on {b['name']} against {a['name']}"
     if doubted := next((run for run in (b, a) if _is_doubted(run)), None):
-        return Gap(a, b, f"{no_verdict}, since {doubted['name']} cannot be ranked ({doubted['unranked']}).")
+        return Gap(a, b, f"{no_verdict}, since {doubted['name']} cannot be ranked ({doubted['parts']['objection']}).")
     if not (found := headline_row(presentation, rows)):
         return Gap(a, b, f"{no_verdict}: they share no item with a headline score.")
     headline, row = found
-    if row["ci_low"] is None:
+    if not has_interval(row):
         return Gap(a, b, f"{no_verdict}: too few items to give an interval for {headline.title}.")
     extent = f"on {row['n_items']:,} items"
     if row["stopped_early"]:
@@ -122,4 +115,4 @@ def _gap(a: Row, b: Row, rows: Sequence[Row]) -> Gap:
 
 
 def _is_doubted(run: Row) -> bool:
-    return bool(run["unranked"]) and run["unranked"].startswith(NO_VERDICT)
+    return bool(run["parts"]["objection"])

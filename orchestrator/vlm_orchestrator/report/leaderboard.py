@@ -1,6 +1,8 @@
-"""Runs side by side. The store's `leaderboard` macro decides what may be ranked together."""
+"""Runs side by side. The store's macro `record.standings` decides what may be ranked together."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from vlm_orchestrator.report.names import run_names
 from vlm_orchestrator.report.released import on_released_data
 from vlm_orchestrator.report.scores import UNDER_PAPER_RULES
 from vlm_store.runs import find_run
-from vlm_store.store import Row, Store, Table, fetch
+from vlm_store.store import Row, Store, Table
 
 _REMARKS = {"differs in": "differs", "not ranked": "unranked"}
 
@@ -25,7 +27,9 @@ class Cohort(NamedTuple):
     """Runs of one benchmark under like conditions, or those of one curve."""
 
     bench: str
-    conditions: str
+    shared: Sequence[str]
+    """The data, and whatever else divides runs, apart from the judge."""
+    judging: str | None
     caption: str
     runs: list[Row]
     """Rows of the macro, each with its `name` and `scores`, and on a curve with its `x` and `series`."""
@@ -36,10 +40,20 @@ class Cohort(NamedTuple):
     def presentation(self) -> Presentation:
         return family_of(self.bench).presentation()
 
+    @property
+    def conditions(self) -> str:
+        return ", ".join(filter(None, (*self.shared, self.judging)))
+
     def remarks(self) -> list[str]:
-        """Those that hold for every run in it, such as how its judge fared."""
-        each = [self.presentation.remarks(run["scores"]) for run in self.runs]
-        return [remark for remark in each[0] if all(remark in others for others in each)]
+        """Such as how its judge fared. One that holds for only some of the runs names them."""
+        holders = defaultdict(list)
+        for run in self.runs:
+            for remark in self.presentation.remarks(run["scores"]):
+                holders[remark].append(run["name"])
+        return [
+            remark if len(names) == len(self.runs) else f"{', '.join(names)}: {remark}"
+            for remark, names in holders.items()
+        ]
 
     def table(self) -> Table:
         do_names_say_models = all(run["model"] in run["name"] for run in self.runs)
@@ -67,13 +81,17 @@ def named_runs(store: Store, names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(run_ids or labels))
 
 
-def cohorts(store: Store, run_ids: Sequence[str], *, paper: bool, x: str | None = None) -> Iterator[Cohort]:
+def named_board(store: Store, run_ids: Sequence[str], *, paper: bool) -> list[Row]:
     board = _board(store, run_ids, paper, lambda presentation: presentation.headlines_query(paper=paper))
     names = run_names(store, run_ids)
-    board = [run | {"name": names[run["run_id"]]} for run in board]
-    if x:
-        board = [run | {"cohort": run["curve"]} for run in in_order_of(store, board, x)]
-    for (bench, conditions), group in groupby(board, lambda run: (run["bench"], run["cohort"])):
+    return [run | {"name": names[run["run_id"]]} for run in board]
+
+
+def cohorts(store: Store, board: Sequence[Row], *, paper: bool, x: str | None = None) -> Iterator[Cohort]:
+    def setting(run: Row) -> tuple[str, list[str], str | None]:
+        return run["bench"], run["curve"] if x else run["parts"]["shared"], run["parts"]["judging"]
+
+    for (bench, shared, judging), group in groupby(in_order_of(store, board, x) if x else board, setting):
         runs, presentation = list(group), family_of(bench).presentation()
         caption = presentation.leaderboard_caption
         if paper and presentation.has_paper_rules:
@@ -82,14 +100,14 @@ def cohorts(store: Store, run_ids: Sequence[str], *, paper: bool, x: str | None 
             caption += f"; by {x}"
         elif runs[0]["rank"]:
             caption += f"; ranked by {presentation.ranked_by}"
-        yield Cohort(bench, conditions, caption, runs, x)
+        yield Cohort(bench, shared, judging, caption, runs, x)
 
 
 def print_leaderboard(store: Store, run_ids: Sequence[str], form: str, *, paper: bool, x: str | None = None) -> None:
     if form in (Format.CSV, Format.JSON):
         write(_score_rows(store, run_ids, paper, x), Format(form))
         return
-    for cohort in cohorts(store, run_ids, paper=paper, x=x):
+    for cohort in cohorts(store, named_board(store, run_ids, paper=paper), paper=paper, x=x):
         title = f"{cohort.bench}, {cohort.conditions}: {cohort.caption}"
         if form == Format.TABLE:
             _print_table(cohort.table(), title)
@@ -103,9 +121,8 @@ def print_leaderboard(store: Store, run_ids: Sequence[str], form: str, *, paper:
 
 
 def print_methods(store: Store, run_ids: Sequence[str], *, paper: bool) -> None:
-    each = [
-        CohortMethods(store, cohort.bench, cohort.runs, paper=paper) for cohort in cohorts(store, run_ids, paper=paper)
-    ]
+    groups = cohorts(store, named_board(store, run_ids, paper=paper), paper=paper)
+    each = [CohortMethods(store, cohort.bench, cohort.runs, paper=paper) for cohort in groups]
     for methods in each:
         print(safe(methods.paragraph()), end="\n\n")
         if commands := methods.commands():
@@ -129,7 +146,7 @@ def _score_rows(store: Store, run_ids: Sequence[str], paper: bool, x: str | None
     board = _board(store, run_ids, paper, lambda presentation: presentation.scores_query(paper=paper))
     if x:
         board = [_place(run, x) | _without(run, "x", "series", "curve") for run in in_order_of(store, board, x)]
-    rows = [run | score for run in board for score in run.pop("scores") or [{}]]
+    rows = [_without(run, "parts", "scores") | score for run in board for score in run["scores"] or [{}]]
     names = list(dict.fromkeys(name for row in rows for name in row))
     return Table(names, [tuple(row.get(name) for name in names) for row in rows])
 
@@ -146,12 +163,12 @@ def _without(row: Row, *names: str) -> Row:
 
 def _board(store: Store, run_ids: Sequence[str], paper: bool, query_for: Callable[[Presentation], str]) -> list[Row]:
     """Each row of the macro, with its `scores` from its benchmark's query."""
-    released = on_released_data(store, run_ids)
-    with store.connection() as db:
-        board = fetch(db, "FROM leaderboard($1, paper := $2, released := $3)", [list(run_ids), paper, released]).dicts()
-        queries = {query_for(family_of(run["bench"]).presentation()) for run in board}
-        scores = [row for query in queries for row in fetch(db, query).dicts()]
-    return [
-        run | {"scores": [row for row in scores if (row["run_id"], row.get("judge")) == (run["run_id"], run["judge"])]}
-        for run in board
-    ]
+    arguments = [list(run_ids), paper, on_released_data(store, run_ids)]
+    benches = store.query("SELECT bench FROM record.latest_runs WHERE list_contains(?, run_id)", [list(run_ids)]).rows
+    scores = defaultdict(list)
+    with store.held() as held, ThreadPoolExecutor() as pool:
+        board = pool.submit(held.rows, "FROM record.standings($1, $2, $3)", arguments)
+        for query in {query_for(family_of(bench).presentation()) for (bench,) in benches}:
+            for row in held.rows(query):
+                scores[row["run_id"], row.get("judge")].append(row)
+        return [run | {"scores": scores[run["run_id"], run["judge"]]} for run in board.result()]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from vlm_orchestrator.benchmarks.registry import family_of
 from vlm_orchestrator.core.errors import UsageError
 from vlm_orchestrator.core.options import Options
+from vlm_orchestrator.core.stores import open_store
 from vlm_orchestrator.engine.benchmark import Item
 from vlm_orchestrator.engine.preparing import Prepared
 from vlm_orchestrator.engine.session import RefereeMaker
@@ -131,7 +132,7 @@ def referees_for(options: Options) -> RefereeMaker | None:
         if options.margin is not None:
             raise UsageError("--margin says when a difference from another run is too small to matter. Add --against.")
         return None
-    baseline = find_run(Store(options.db), options.against)
+    baseline = find_run(open_store(options.db), options.against)
     if family_of(baseline.bench) is not family_of(options.bench):
         raise UsageError(f"--against names a run of {baseline.bench}. Name one of {options.bench}.")
     return lambda store, prepared: _referee(store, baseline.id, prepared)

@@ -2,22 +2,44 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from vlm_orchestrator.benchmarks.presentation import Headline, Presentation
 from vlm_orchestrator.benchmarks.registry import family_of
 from vlm_orchestrator.report.names import run_names
 from vlm_orchestrator.report.released import on_released_data
-from vlm_store.store import Row, Store, fetch
+from vlm_store.store import Row, Store
 
-NO_VERDICT = ("failed judge", "too silent", "mixed")
-"""The reasons for leaving a run unranked that also void a comparison."""
-_OBJECTIONS = f"SELECT run_id, judge, unranked FROM leaderboard($1) WHERE split_part(unranked, ':', 1) IN {NO_VERDICT}"
+_OBJECTIONS = "SELECT run_id, judge, objection FROM record.objections WHERE list_contains(?, run_id)"
 _ANYTIME = """SELECT record.anytime_interval(list(difference)) FROM (
     SELECT avg(difference) AS difference FROM compare_items($1, $2, released := $3)
     WHERE metric = $4 AND judge IS NOT DISTINCT FROM $5 GROUP BY cluster)"""
+_STOPS = """SELECT len(deciding_items), n_items FROM record.latest_stops JOIN record.latest_runs USING (run_id)
+    WHERE list_contains(?, run_id)"""
 # Equal differences give an interval of no width. By a sign test, it takes this many of them to rule out chance.
 _FEWEST_ALIKE = 6
-_STOP = "SELECT len(deciding_items), n_items FROM record.latest_stops JOIN runs USING (run_id) WHERE run_id = ?"
+_NO_WIDTH = 1e-6  # Rounding errors leave a little.
+
+
+class Contest(NamedTuple):
+    """What a verdict on the runs A and B rests on, besides their scores."""
+
+    ids: Sequence[str]
+    names: dict[str, str]
+    objections: list[tuple[Any, ...]]
+    stops: list[tuple[Any, ...]]
+
+    @classmethod
+    def of(cls, store: Store, ids: Sequence[str]) -> "Contest":
+        objections, stops = (store.query(query, [list(ids)]).rows for query in (_OBJECTIONS, _STOPS))
+        return cls(ids, run_names(store, ids), objections, stops)
+
+
+def has_interval(row: Row) -> bool:
+    """For a row of `compare`."""
+    if row["ci_low"] is None:
+        return False
+    return bool(row["ci_high"] - row["ci_low"] > _NO_WIDTH or row["n_clusters"] >= _FEWEST_ALIKE)
 
 
 def headline_row(presentation: Presentation, rows: Sequence[Row]) -> tuple[Headline, Row] | None:
@@ -27,17 +49,14 @@ def headline_row(presentation: Presentation, rows: Sequence[Row]) -> tuple[Headl
     return next(((headline, row) for row in whole if headline and row["metric"] == headline.metric), None)
 
 
-def verdict(store: Store, bench: str, ids: Sequence[str], rows: Sequence[Row], margin: float | None = None) -> str:
+def verdict(contest: Contest, bench: str, rows: Sequence[Row], margin: float | None = None) -> str:
     """`rows` are those of `compare` for the runs A and B."""
     presentation = family_of(bench).presentation()
     if not (found := headline_row(presentation, rows)):
         return "No verdict: the runs share no headline score."
     headline, row = found
-    names = run_names(store, ids)
+    ids, names, objections, stops = contest
     a, b = (names[run_id] for run_id in ids) if ids[0] != ids[1] else ("A", "B")
-    with store.connection() as db:
-        objections = fetch(db, _OBJECTIONS, [list(ids)]).rows
-        stops = [stop for run_id in ids for stop in fetch(db, _STOP, [run_id]).rows]
     judges = (row["judge"] or "").split(" vs ")
     for run_id, judge, objection in objections:
         if judge in (None, judges[0] if run_id == ids[0] else judges[-1]):
@@ -58,7 +77,7 @@ def verdict_against(store: Store, bench: str, against: str, run_id: str, margin:
         headline, row = found
         ((interval,),) = store.query(_ANYTIME, [*arguments, headline.item_metric, row["judge"]]).rows
         row["ci_low"], row["ci_high"] = interval
-    return verdict(store, bench, (against, run_id), rows, margin and margin / 100)
+    return verdict(Contest.of(store, (against, run_id)), bench, rows, margin and margin / 100)
 
 
 def sentence(
@@ -66,7 +85,7 @@ def sentence(
 ) -> str:
     (a, b), number, difference = names, presentation.number, row["difference"]
     low, high, unit = row["ci_low"], row["ci_high"], f" {presentation.unit}".rstrip()
-    if low is None or (low == high and row["n_clusters"] < _FEWEST_ALIKE):
+    if not has_interval(row):
         return f"No verdict: too few items to give an interval for {headline.title}."
     if low > 0 or high < 0:
         is_b_ahead = (difference < 0) if headline.is_lower_better else (difference > 0)

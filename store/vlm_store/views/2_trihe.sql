@@ -35,29 +35,34 @@ JOIN main.trihe_answers USING (run_id, item);
 -- One row per answer and judge. Our rules leave an unreadable verdict out; the paper's count it as supported,
 -- and call every error that names no object a relation error. A failed request is left out under both.
 CREATE OR REPLACE MACRO trihe_questions_under(paper) AS TABLE
-WITH judged AS (
+WITH counts AS (
     SELECT
-        run_id, item, judge_id, claims IS NULL AS unextracted, len(claims) AS n_claims,
-        len([c FOR c IN claims IF c.verdict IS NULL AND NOT c.failed]) AS n_unparsed,
-        len([c FOR c IN claims IF c.failed]) AS n_unjudged,
-        [
+        run_id, item, judge_id, recorded_at, claims IS NULL AS unextracted, len(claims) AS n_claims,
+        len([1 FOR c IN claims IF c.verdict IS NULL AND NOT c.failed]) AS n_unparsed,
+        len([1 FOR c IN claims IF c.failed]) AS n_unjudged,
+        len(counted) AS n_counted,
+        len([1 FOR c IN counted IF c.verdict = 'hallucinated']) AS n_hallucinated,
+        len([1 FOR c IN counted IF c.part LIKE 'object%']) AS n_object,
+        len([1 FOR c IN counted IF c.part = 'relation']) AS n_relation
+    FROM (
+        SELECT *, [
             CASE WHEN paper THEN {'verdict': c.paper_verdict, 'part': c.paper_error_part}
                  ELSE {'verdict': c.verdict, 'part': c.error_part} END
             FOR c IN claims IF CASE WHEN paper THEN NOT c.failed ELSE c.verdict IS NOT NULL END
         ] AS counted
-    FROM record.latest_judgements
+        FROM record.trihe_judgements
+    )
+), judged AS (  -- Counted first, since finding the newest row would copy all its claims.
+    FROM counts QUALIFY row_number() OVER (PARTITION BY run_id, item, judge_id ORDER BY recorded_at DESC) = 1
 )
 SELECT
     run_id, judge, item, image_id, question_index, repetition, a.status AS answer_status,
     CASE WHEN answer IS NULL OR unextracted THEN 'failed'
          WHEN unextracted IS NULL THEN 'pending'
          WHEN n_claims = 0 THEN 'no_claims'
-         WHEN len(counted) = 0 THEN 'failed'
+         WHEN n_counted = 0 THEN 'failed'
          ELSE 'scored' END AS outcome,
-    n_claims, n_unparsed, n_unjudged, len(counted) AS n_counted,
-    len([c FOR c IN counted IF c.verdict = 'hallucinated']) AS n_hallucinated,
-    len([c FOR c IN counted IF c.part LIKE 'object%']) AS n_object,
-    len([c FOR c IN counted IF c.part = 'relation']) AS n_relation,
+    n_claims, n_unparsed, n_unjudged, n_counted, n_hallucinated, n_object, n_relation,
     settings->>'splits' = 'true' AS splits,
     n_hallucinated / nullif(n_counted, 0) AS rate,
     CASE WHEN splits THEN n_object / nullif(n_counted, 0) END AS object_rate,

@@ -49,27 +49,35 @@ SELECT
     ] AS facets
 FROM main.trihe_judges LEFT JOIN snapshots USING (run_id, judge_id);
 
--- How far each judge has got, and why its score may not be ranked. An imported verdict that is unreadable stays so.
-CREATE OR REPLACE VIEW record.trihe_standings AS
-WITH finished AS (
-    SELECT run_id, judge, count(*) AS n_finished FROM main.trihe_questions JOIN main.trihe_judges USING (run_id, judge)
-    WHERE outcome IN ('scored', 'no_claims') AND n_unjudged = 0 AND (n_unparsed = 0 OR judge_id LIKE 'imported%')
-    GROUP BY run_id, judge
-), swapped AS (
+CREATE OR REPLACE MACRO record.is_too_silent(answered) AS answered < 0.75;
+
+-- Why a judge's score may be neither ranked nor compared, if so.
+CREATE OR REPLACE VIEW record.trihe_objections AS
+WITH swapped AS (
     SELECT DISTINCT run_id, judge_id, true AS is_mixed FROM record.trihe_judgements JOIN record.swaps USING (run_id)
     WHERE starts_with(extraction_call_id, call_prefix)
         OR list_bool_or([starts_with(c.call_id, call_prefix) FOR c IN claims])
 )
 SELECT
-    run_id, judge, described, coalesce(n_finished, 0) AS n_finished,
+    run_id, judge,
     CASE WHEN is_mixed THEN 'mixed: the judge''s weights changed during the run'
          WHEN bool_or(NOT passed) OVER (PARTITION BY described, settings->>'data')
              THEN 'failed judge: it got too many control claims wrong'
-         WHEN answered < 0.75 THEN format('too silent: claims on {:.0f}% of questions', floor(100 * answered))
+         WHEN record.is_too_silent(answered)
+             THEN format('too silent: claims on {:.0f}% of questions', floor(100 * answered))
     END AS objection
 FROM record.judge_identities
 JOIN (SELECT run_id, settings FROM record.latest_runs) USING (run_id)
 JOIN (SELECT run_id, judge, answered FROM main.trihe_scores) USING (run_id, judge)
-LEFT JOIN finished USING (run_id, judge)
 LEFT JOIN swapped USING (run_id, judge_id)
 LEFT JOIN main.trihe_judge_checks USING (run_id, judge);
+
+-- How far each judge has got. An imported verdict that is unreadable stays so.
+CREATE OR REPLACE VIEW record.trihe_standings AS
+WITH finished AS (
+    SELECT run_id, judge, count(*) AS n_finished FROM main.trihe_questions JOIN main.trihe_judges USING (run_id, judge)
+    WHERE outcome IN ('scored', 'no_claims') AND n_unjudged = 0 AND (n_unparsed = 0 OR judge_id LIKE 'imported%')
+    GROUP BY run_id, judge
+)
+SELECT run_id, judge, described, coalesce(n_finished, 0) AS n_finished
+FROM record.judge_identities LEFT JOIN finished USING (run_id, judge);

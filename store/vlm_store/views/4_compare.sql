@@ -48,10 +48,12 @@ FROM (
 CREATE OR REPLACE MACRO record.pairing(run_a, run_b, judge_a, judge_b, released) AS TABLE
 WITH two AS (
     SELECT a.run AS x, b.run AS y FROM record.run_named(run_a, released) a, record.run_named(run_b, released) b
+), identities AS (
+    FROM record.judge_identities
 ), both_judges AS (
     SELECT ja, jb,
         [f[1] FOR f IN ja.facets IF NOT list_contains([concat(g[1], g[2]) FOR g IN jb.facets], concat(f[1], f[2]))] AS gaps
-    FROM two JOIN record.judge_identities ja ON ja.run_id = x.id JOIN record.judge_identities jb ON jb.run_id = y.id
+    FROM two JOIN identities ja ON ja.run_id = x.id JOIN identities jb ON jb.run_id = y.id
 ), judges AS (
     SELECT
         list({'a': ja.judge, 'b': jb.judge}) FILTER (
@@ -64,7 +66,7 @@ WITH two AS (
     SELECT
         coalesce(string_agg(judge || ': ' || described, ', ') FILTER (run_id = x.id), 'none') AS of_a,
         coalesce(string_agg(judge || ': ' || described, ', ') FILTER (run_id = y.id), 'none') AS of_b
-    FROM two, record.judge_identities
+    FROM two, identities
 )
 SELECT x.id AS id_a, y.id AS id_b, unnest(CASE
     WHEN x.bench <> y.bench THEN error(
@@ -95,16 +97,20 @@ CREATE OR REPLACE MACRO record.pairs_of(run_a, run_b, judge_a, judge_b, released
 -- The items that both runs scored. A KiVA trial's value is the mean of its repetitions. Of a run that stopped early, only
 -- the items that decided count: those that it finished beyond them are the quicker ones.
 CREATE OR REPLACE MACRO record.paired_items(pairs) AS TABLE
+WITH chosen AS (
+    SELECT unnest(pairs) AS pair
+), scored AS (
+    FROM record.item_values v WHERE value IS NOT NULL AND NOT EXISTS (
+        FROM record.latest_stops s WHERE s.run_id = v.run_id AND NOT list_contains(s.deciding_items, v.item)
+    )
+)
 SELECT
     pair,
     nullif(CASE WHEN x.judge = y.judge THEN x.judge ELSE x.judge || ' vs ' || y.judge END, '') AS judge,
     x.domain, x.metric, x.item, x.cluster, x.value AS a, y.value AS b, y.value - x.value AS difference
-FROM (SELECT unnest(pairs) AS pair)
-JOIN record.item_values x ON x.run_id = pair.id_a AND x.judge = pair.judge_a
-JOIN record.item_values y ON y.run_id = pair.id_b AND y.judge = pair.judge_b AND y.metric = x.metric AND y.item = x.item
-WHERE x.value IS NOT NULL AND y.value IS NOT NULL AND NOT EXISTS (
-    FROM record.latest_stops s WHERE s.run_id IN (x.run_id, y.run_id) AND NOT list_contains(s.deciding_items, x.item)
-);
+FROM chosen
+JOIN scored x ON x.run_id = pair.id_a AND x.judge = pair.judge_a
+JOIN scored y ON y.run_id = pair.id_b AND y.judge = pair.judge_b AND y.metric = x.metric AND y.item = x.item;
 
 CREATE OR REPLACE MACRO compare_items(run_a, run_b, judge_a := NULL, judge_b := NULL, released := NULL) AS TABLE
 SELECT * EXCLUDE (pair) FROM record.paired_items(record.pairs_of(run_a, run_b, judge_a, judge_b, released));
@@ -135,11 +141,13 @@ CREATE OR REPLACE MACRO record.anytime_interval(differences) AS (
 -- B minus A with its 95% interval. Hallu-Q weighs questions alike and Hallu-I images. KiVA's domain 'all' pools them.
 -- Where a run stopped early, only an interval that allows for that is given, and only where clusters weigh alike.
 CREATE OR REPLACE MACRO record.paired_scores(pairs) AS TABLE
-WITH clusters AS (
+WITH given AS (  -- `pairs` may be a query, and is then planned only once.
+    SELECT pairs AS listed
+), clusters AS (
     SELECT
         pair, judge, domain, metric, count(*) AS n, sum(a) AS total_a, sum(b) AS total_b,
         count(*) FILTER (difference > 0) AS higher, count(*) FILTER (difference < 0) AS lower
-    FROM record.paired_items(pairs)
+    FROM record.paired_items((SELECT listed FROM given))
     GROUP BY pair, judge, domain, metric, cluster
 ), parts AS (
     SELECT *, CASE WHEN suffix = '_i' THEN 1 / n ELSE 1 END AS weight
@@ -157,13 +165,15 @@ WITH clusters AS (
         CASE WHEN max(weight * n) - min(weight * n) < 1e-9 AND max(abs(total_b - total_a) / n) <= 1
             THEN list((total_b - total_a) / n) END AS differences
     FROM parts GROUP BY 1, 2, 3, 4
+), answering AS (
+    SELECT run_id, judge, answered FROM main.trihe_scores
 ), circumstances AS (
     SELECT
         pair, x.answered AS answered_a, y.answered AS answered_b,
         EXISTS (FROM record.latest_stops s WHERE s.run_id IN (pair.id_a, pair.id_b)) AS stopped_early
-    FROM (SELECT unnest(pairs) AS pair)
-    LEFT JOIN main.trihe_scores x ON x.run_id = pair.id_a AND x.judge = pair.judge_a
-    LEFT JOIN main.trihe_scores y ON y.run_id = pair.id_b AND y.judge = pair.judge_b
+    FROM (SELECT unnest(listed) AS pair FROM given)
+    LEFT JOIN answering x ON x.run_id = pair.id_a AND x.judge = pair.judge_a
+    LEFT JOIN answering y ON y.run_id = pair.id_b AND y.judge = pair.judge_b
 ), intervals AS (
     SELECT *, record.anytime_interval(CASE WHEN stopped_early THEN differences END) AS anytime,
         t_975(n_clusters - 1) * se AS reach

@@ -16,8 +16,8 @@ FROM (
 );
 
 -- One row per run, and for Tri-HE per judge. Only runs of one cohort are ranked together, and among them only the
--- complete ones on the largest set of items, if there are two.
-CREATE OR REPLACE MACRO leaderboard(run_ids, paper := false, released := NULL) AS TABLE
+-- complete ones on the largest set of items, if there are two. `parts` has what the words are made of.
+CREATE OR REPLACE MACRO record.standings(run_ids, paper, released) AS TABLE
 WITH chosen AS (
     SELECT *, min(images) OVER same_data <> max(images) OVER same_data AS images_differ
     FROM record.run_data(released) WHERE list_contains(run_ids, run_id) WINDOW same_data AS (PARTITION BY bench, data)
@@ -30,21 +30,27 @@ WITH chosen AS (
     WHERE said NOT IN ('variant standard', 'seed 0')
 ), entries AS (
     SELECT
-        run_id, label, model, bench, data, judge, loss, n_items, item_set, status, objection,
+        run_id, label, model, bench, data, losses.judge, loss, n_items, item_set, status, objection,
         coalesce(n_judged, n_done) AS n_finished, n_finished >= n_items AND status <> 'mixed' AS whole,
-        concat_ws(', ', CASE WHEN data IN ('released', 'unknown') THEN data || ' data' ELSE 'data ' || data END,
-            CASE WHEN images_differ THEN 'images ' || images END,
-            dividing, CASE WHEN bench = 'trihe' THEN coalesce(judged_by, 'no judge') END) AS cohort
+        CASE WHEN images_differ THEN images END AS own_images,
+        list_concat(
+            [CASE WHEN data IN ('released', 'unknown') THEN data || ' data' ELSE 'data ' || data END],
+            CASE WHEN own_images IS NOT NULL THEN ['images ' || own_images] END, dividing
+        ) AS shared,
+        CASE WHEN bench = 'trihe' THEN coalesce('judge ' || judged_by, 'no judge') END AS judging,
+        concat_ws(', ', array_to_string(shared, ', '), judging) AS cohort
     FROM chosen
     JOIN (SELECT run_id, status, n_items, n_done FROM main.runs) USING (run_id)
-    LEFT JOIN record.losses(paper) USING (run_id)
+    LEFT JOIN record.losses(paper) losses USING (run_id)
+    LEFT JOIN (SELECT run_id AS of_run, judge AS of_judge, objection FROM record.objections)
+        ON of_run = run_id AND (of_judge IS NULL OR of_judge = losses.judge)
     LEFT JOIN (SELECT run_id, bit_xor(hash(item)) AS item_set FROM main.items GROUP BY run_id) USING (run_id)
     LEFT JOIN (
-        SELECT run_id, string_agg(said, ', ' ORDER BY name) FILTER (divides) AS dividing FROM conditions GROUP BY run_id
+        SELECT run_id, list(said ORDER BY name) FILTER (divides) AS dividing FROM conditions GROUP BY run_id
     ) USING (run_id)
 ), standings AS (
     SELECT *, CASE
-        WHEN status = 'mixed' THEN 'mixed: the weights changed during the run'
+        WHEN status = 'mixed' THEN objection
         WHEN NOT whole THEN CASE WHEN status = 'stopped' THEN 'stopped early: ' ELSE 'incomplete: ' END
             || n_finished || ' of ' || n_items || ' items'
         WHEN objection IS NOT NULL THEN objection
@@ -54,7 +60,7 @@ WITH chosen AS (
     FROM (SELECT *, count(*) OVER (PARTITION BY bench, cohort, item_set) AS n_alike FROM entries)
 ), varying AS (
     -- Conditions that some run of the cohort does not share.
-    SELECT run_id, cohort, string_agg(said, ', ' ORDER BY name) AS differs
+    SELECT run_id, cohort, list(said ORDER BY name) AS differences
     FROM (
         FROM (SELECT run_id, bench, cohort, count(*) OVER (PARTITION BY bench, cohort) AS n_runs FROM entries)
         JOIN conditions USING (run_id) QUALIFY count(*) OVER (PARTITION BY bench, cohort, said) < n_runs
@@ -65,6 +71,13 @@ SELECT
     CASE WHEN unranked IS NULL AND loss IS NOT NULL
         AND count(loss) OVER (PARTITION BY bench, cohort, unranked) > 1 THEN
         rank() OVER (PARTITION BY bench, cohort, unranked ORDER BY round(loss, 12) NULLS LAST) END AS rank,
-    run_id, label, model, judge, data, n_items, unranked, differs
+    run_id, label, model, judge, data, n_items, unranked, array_to_string(differences, ', ') AS differs,
+    {
+        'shared': shared, 'images': own_images, 'judging': judging,
+        'differences': coalesce(differences, []), 'objection': objection
+    } AS parts
 FROM standings LEFT JOIN varying USING (run_id, cohort)
 ORDER BY bench ILIKE '%.py', bench, data <> 'released', cohort, rank NULLS LAST, round(loss, 12), label, model, run_id;
+
+CREATE OR REPLACE MACRO leaderboard(run_ids, paper := false, released := NULL) AS TABLE
+SELECT * EXCLUDE (parts) FROM record.standings(run_ids, paper, released);

@@ -12,7 +12,7 @@ _VARIANTS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class KivaOptions(Options):
     concept: Annotated[
         Sequence[str],

@@ -8,7 +8,8 @@ ENTRIES = """
     WITH progress AS (
         SELECT item, status AS item_status FROM items WHERE run_id = $run
     ), images AS (
-        SELECT image_id, position, entry FROM trihe_images WHERE run_id = $run
+        SELECT image_id, position, entry, entry->>'$.triplets[*]' AS triplets, entry->>'$.all_object[*]' AS objects
+        FROM trihe_images WHERE run_id = $run
     ), stored AS (
         FROM trihe_answers WHERE run_id = $run
     ), answers AS (
@@ -53,6 +54,6 @@ ENTRIES = """
              WHEN judge_with_gaps IS NOT NULL THEN 'a claim has no verdict'
              ELSE 'the answer could not be split into claims' END AS failed_how,
         question AS title, answer, status AS answer_status, coalesce(judges, []) AS judges,
-        entry->>'$.triplets[*]' AS references, entry->>'$.all_object[*]' AS objects
+        triplets AS references, objects
     FROM answers JOIN images USING (image_id) LEFT JOIN judged USING (item) LEFT JOIN progress USING (item)
     ORDER BY position, question_index, answers.repetition, item"""

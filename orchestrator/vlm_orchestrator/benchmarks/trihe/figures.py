@@ -33,9 +33,9 @@ def judge_figures(cohorts: Sequence[CohortRows]) -> Iterator[Figure]:
     """For cohorts that differ only in their judge."""
     alike: dict[str, list[Bar]] = defaultdict(list)
     for cohort in cohorts:
-        conditions, _, judge = cohort.conditions.partition(", judge ")
+        judge = str(cohort.judging).removeprefix("judge ")
         panel = f"{judge}: FAILED its check" if cohort.has_failed_judge else judge
-        alike[conditions] += [_bar(row, panel, "hallu_i") for row in cohort.headlines]
+        alike[cohort.conditions] += [_bar(row, panel, "hallu_i") for row in cohort.headlines]
     for conditions, bars in alike.items():
         if len({bar.panel for bar in bars}) > 1:
             title = f"Judges side by side: Hallu-I on {conditions}"

@@ -15,7 +15,7 @@ _JUDGES = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TriHEOptions(Options):
     judge: Annotated[Sequence[str], Flag("KIND", _JUDGES, _PANEL, _JUDGING)] = ()
     ignore_imported: Annotated[
@@ -29,7 +29,7 @@ class TriHEOptions(Options):
     ] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TriHEImportOptions(ImportOptions):
     answer_key: Annotated[
         str | None,

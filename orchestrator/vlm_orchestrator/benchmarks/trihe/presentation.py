@@ -22,7 +22,6 @@ _ITEM_TABLES = {
     "Claims": f"""SELECT judge, coalesce(sentence, concat_ws(' | ', subject, relation, object)) AS claim, verdict,
         error_part, score, reason FROM trihe_claims {OF_ITEM} ORDER BY judge, claim_index""",
 }
-_LEAST_ANSWERED = 0.75  # as in the view record.trihe_standings
 
 
 class TriHEPresentation(Presentation):
@@ -40,7 +39,8 @@ class TriHEPresentation(Presentation):
     item_script = Path(__file__).with_name("trihe.js")
 
     def scores_query(self, *, paper: bool) -> str:
-        return f"""FROM {"trihe_scores_paper" if paper else "trihe_scores"}
+        return f"""SELECT *, record.is_too_silent(answered) AS too_silent
+            FROM {"trihe_scores_paper" if paper else "trihe_scores"}
             LEFT JOIN trihe_judge_checks USING (run_id, judge) ORDER BY run_id, judge"""
 
     def score_table(self, scores: list[Row], headlines: list[Row]) -> list[Row]:
@@ -48,9 +48,6 @@ class TriHEPresentation(Presentation):
 
     def remarks(self, scores: list[Row]) -> list[str]:
         return [remark for row in scores for remark in _remarks_on(row)]
-
-    def has_failed_judge(self, scores: list[Row]) -> bool:
-        return any(row["passed"] is False for row in scores)
 
     def coverage_table(self, scores: list[Row]) -> list[Row]:
         rows = [row | {"n_no_verdict": row["n_unparsed"] + row["n_unjudged"]} for row in scores]
@@ -104,8 +101,8 @@ def _remarks_on(row: Row) -> Iterator[str]:
         )
     if n_missing := row["n_failed"] + row["n_pending"]:
         yield f"{judge} lacks {n_missing:,} of the {row['n_questions']:,} questions."
-    if row["answered"] is not None and row["answered"] < _LEAST_ANSWERED:
-        yield f"{judge} found claims in under three quarters of the answers, too few for the run to be ranked."
+    if row["too_silent"]:
+        yield f"{judge} found claims in too few of the answers for the run to be ranked."
 
 
 def _by_part(row: Row) -> Row:

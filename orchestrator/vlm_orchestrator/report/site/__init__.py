@@ -8,7 +8,7 @@ import jinja2
 from vlm_orchestrator.benchmarks.registry import title_of
 from vlm_orchestrator.core.errors import UsageError
 from vlm_orchestrator.core.terminal import notice, safe
-from vlm_orchestrator.report.leaderboard import cohorts
+from vlm_orchestrator.report.leaderboard import cohorts, named_board
 from vlm_orchestrator.report.site.entries import write_items
 from vlm_orchestrator.report.site.folder import ReportFolder
 from vlm_orchestrator.report.site.overview import Overview, items_address
@@ -25,8 +25,9 @@ def write_site(
 
     `x` is a tag to draw curves along, and `caveat` goes on every page and figure.
     """
-    groups = without_folders(cohorts(store, run_ids, paper=paper))
-    curves = without_folders(cohorts(store, run_ids, paper=paper, x=x)) if x else []
+    board = named_board(store, run_ids, paper=paper)
+    curves = without_folders(cohorts(store, board, paper=paper, x=x)) if x else []
+    groups = without_folders(cohorts(store, board, paper=paper))
     overview = Overview(store, groups, curves, paper=paper, caveat=caveat)
     scripts = sorted({script for cohort in groups if (script := cohort.presentation.item_script)})
     pages = jinja2.Environment(

@@ -5,6 +5,9 @@ These are written as scripts, the only data that a page opened from disk may loa
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -16,25 +19,31 @@ from vlm_orchestrator.endpoints.turns import added_turns
 from vlm_orchestrator.report.leaderboard import Cohort
 from vlm_orchestrator.report.site.failures import CAUSES, causes_by_item, failures_of
 from vlm_orchestrator.report.site.folder import ReportFolder
-from vlm_store.store import Row, Store, fetch
+from vlm_store.store import Row, Store
 
 _CHUNK = 100
+_RUNS_AT_ONCE = 2  # One is read or copied while Python lays out the other.
 _CALLS = """SELECT used.item, role, stage, repetition, status, request, text
     FROM (SELECT item, unnest(call_ids) AS call_id FROM items WHERE run_id = $1) used JOIN calls USING (call_id)
     WHERE list_contains($2, role) ORDER BY recorded_at"""
 
 
 def write_items(store: Store, site: ReportFolder, cohorts: Sequence[Cohort], *, paper: bool) -> None:
-    runs: dict[str, Row] = {}
+    def write_run(number: int, run: Row) -> Row:
+        presentation = cohorts[number].presentation
+        listed = _write_entries(
+            store, site, run["run_id"], _entries_of(store, run["run_id"], presentation, paper=paper)
+        )
+        return _described(run, presentation, listed) | {"cohort": number, "scores": scores[run["run_id"]]}
+
+    firsts: dict[str, tuple[int, Row]] = {}  # A run is in one cohort for each of its judges.
+    scores: dict[str, list[Row]] = defaultdict(list)
     for number, cohort in enumerate(cohorts):
         for run in cohort.runs:
-            if run["run_id"] not in runs:
-                entries = list(_entries_of(store, run["run_id"], cohort.presentation, paper=paper))
-                _write_entries(site, run["run_id"], entries)
-                _copy_images(store, site, run["run_id"], entries)
-                runs[run["run_id"]] = _described(run, cohort.presentation, entries) | {"cohort": number}
-            runs[run["run_id"]]["scores"] += _main_score(run, cohort.presentation)
-    _put(site, "runs", list(runs.values()))
+            firsts.setdefault(run["run_id"], (number, run))
+            scores[run["run_id"]] += _main_score(run, cohort.presentation)
+    with ThreadPoolExecutor(_RUNS_AT_ONCE) as pool:
+        _put(site, "runs", list(pool.map(lambda first: write_run(*first), firsts.values())))
 
 
 def _described(run: Row, presentation: Presentation, entries: list[Row]) -> Row:
@@ -45,7 +54,6 @@ def _described(run: Row, presentation: Presentation, entries: list[Row]) -> Row:
         "data": run["data"],
         "view": presentation.item_script.stem if presentation.item_script else None,
         "unasked": max(0, run["n_items"] - len({entry["item"] for entry in entries})),
-        "scores": [],
     }
 
 
@@ -58,21 +66,26 @@ def _main_score(run: Row, presentation: Presentation) -> list[Row]:
     ]
 
 
-def _write_entries(site: ReportFolder, run_id: str, entries: list[Row]) -> None:
-    """A short list, and the details in chunks, so that a page loads little more than it shows."""
-    listed = [{name: entry.get(name) for name in ("id", "item", "tags", "title")} for entry in entries]
+def _write_entries(store: Store, site: ReportFolder, run_id: str, entries: Iterator[Row]) -> list[Row]:
+    """The details in chunks and a short list, so that a page loads little more than it shows. Returns the list."""
+    listed: list[Row] = []
+    images: set[str] = set()
+    while chunk := list(islice(entries, _CHUNK)):
+        _put(site, f"{run_id}-{len(listed) // _CHUNK}", chunk)
+        listed += [{name: entry.get(name) for name in ("id", "item", "tags", "title")} for entry in chunk]
+        parts = (part for entry in chunk for turn in entry["turns"] for part in turn["parts"])
+        images.update(part["url"] for part in parts if isinstance(part, dict))
     _put(site, run_id, {"chunk": _CHUNK, "entries": listed})
-    for start in range(0, len(entries), _CHUNK):
-        _put(site, f"{run_id}-{start // _CHUNK}", entries[start : start + _CHUNK])
+    _copy_images(store, site, run_id, images)
+    return listed
 
 
 def _put(site: ReportFolder, name: str, data: Any) -> None:
     site.put(f"items/{name}.js", b"receive(%b)" % orjson.dumps(orjson.dumps(data).decode()))
 
 
-def _copy_images(store: Store, site: ReportFolder, run_id: str, entries: list[Row]) -> None:
-    parts = (part for entry in entries for turn in entry["turns"] for part in turn["parts"])
-    images = [store.image_path(name) for name in {part["url"] for part in parts if isinstance(part, dict)}]
+def _copy_images(store: Store, site: ReportFolder, run_id: str, names: set[str]) -> None:
+    images = [store.image_path(name) for name in names]
     for image in (present := [image for image in images if image.exists()]):
         site.put(f"images/{image.name}", image)
     if len(present) < len(images):
@@ -80,18 +93,18 @@ def _copy_images(store: Store, site: ReportFolder, run_id: str, entries: list[Ro
 
 
 def _entries_of(store: Store, run_id: str, presentation: Presentation, *, paper: bool) -> Iterator[Row]:
-    with store.connection() as db:
-        entries = fetch(db, presentation.item_entries, {"run": run_id, "paper": paper}).dicts()
-        used = fetch(db, _CALLS, [run_id, list(presentation.shown_roles)]).dicts()
-        has_failures = any(["status", "failed"] in entry["tags"] for entry in entries)
-        causes = causes_by_item(fetch(db, CAUSES, [run_id]).dicts() if has_failures else [])
+    as_json = f"SELECT to_json(entry) FROM ({presentation.item_entries}) entry"  # Nested rows are slow to fetch.
+    texts = store.query(as_json, {"run": run_id, "paper": paper}).rows
+    causes = cache(lambda: causes_by_item(store.rows(CAUSES, [run_id])))
     calls = defaultdict(list)
-    for call in used:
+    for call in store.rows(_CALLS, [run_id, list(presentation.shown_roles)]):
         if call["stage"] not in presentation.hidden_stages:
             calls[call["item"]].append(call)
-    for entry in entries:
+    for (text,) in texts:
+        entry = orjson.loads(text)
         own = [call for call in calls[entry["item"]] if entry["repetition"] in (None, call["repetition"])]
-        failures = failures_of(entry, causes[entry["item"]], presentation.hidden_stages)
+        has_failed = ["status", "failed"] in entry["tags"]
+        failures = failures_of(entry, causes()[entry["item"]], presentation.hidden_stages) if has_failed else []
         shown = {name: value for name, value in entry.items() if name not in ("failed_step", "failed_how")}
         yield shown | {"turns": list(_turns(own)), "failures": failures}
 

@@ -69,9 +69,7 @@ def causes_by_item(rows: Iterable[Row]) -> Mapping[str, list[Cause]]:
 
 
 def failures_of(entry: Row, causes: list[Cause], shared_steps: Collection[str]) -> list[str]:
-    """`causes` are those of the entry's whole item. `shared_steps` come before each of its repetitions."""
-    if ["status", "failed"] not in entry["tags"]:
-        return []
+    """For one that failed. `causes` are those of its whole item. `shared_steps` come before each repetition."""
     step = entry.get("failed_step")
     if step and entry["repetition"] is not None:
         causes = [cause for cause in causes if cause.step == step or cause.step in shared_steps]

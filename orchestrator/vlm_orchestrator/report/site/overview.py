@@ -60,7 +60,7 @@ class Overview:
         """Each figure as it is saved, without links, by its path."""
         gaps = gaps_of(store, [*curves, *cohorts])
         self.curves = [
-            Section(curve, _warnings(curve), list(_remarks(curve)), list(self._curve(curve)), own)
+            Section(curve, _warnings(curve), curve.remarks(), list(self._curve(curve)), own)
             for curve, own in zip(curves, gaps[: len(curves)], strict=True)
         ]
         self.sections = [self._section(*pair) for pair in zip(cohorts, gaps[len(curves) :], strict=True)]
@@ -68,7 +68,7 @@ class Overview:
         for bench in dict.fromkeys(cohort.bench for cohort in cohorts):
             own = [self._rows_of(cohort) for cohort in cohorts if cohort.bench == bench]
             for figure in family_of(bench).presentation().figures_across(own):
-                whole = Cohort(bench, conditions="", caption="", runs=[])
+                whole = Cohort(bench, shared=[], judging=None, caption="", runs=[])
                 self.across += [(bench, drawn) for drawn in self._bars(whole, figure, is_paper=paper)]
 
     def _section(self, cohort: Cohort, gaps: Sequence[Gap]) -> Section:
@@ -80,7 +80,7 @@ class Overview:
         return Section(
             cohort,
             _warnings(cohort),
-            list(_remarks(cohort)),
+            cohort.remarks(),
             [drawn for figure in figures for drawn in self._bars(cohort, figure, is_paper=self.paper)],
             gaps,
             [drawn for figure in _gap_figures(cohort, gaps) for drawn in self._bars(cohort, figure, is_paper=False)],
@@ -96,7 +96,8 @@ class Overview:
 
         return CohortRows(
             cohort.bench,
-            cohort.conditions,
+            ", ".join(cohort.shared),
+            cohort.judging,
             is_on_released_data=cohort.runs[0]["data"] == "released",
             paper=self.paper,
             headlines=[{"run": _label(run)} | row for run in cohort.runs for row in run["scores"]],
@@ -192,24 +193,12 @@ def _with_direction(headline: Headline) -> str:
     return f"{headline.title} (lower is better)" if headline.is_lower_better else headline.title
 
 
-def _remarks(cohort: Cohort) -> Iterator[str]:
-    """One that holds for only some of the runs names them."""
-    holders = defaultdict(list)
-    for run in cohort.runs:
-        for remark in cohort.presentation.remarks(run["scores"]):
-            holders[remark].append(run["name"])
-    for remark, names in holders.items():
-        yield remark if len(names) == len(cohort.runs) else f"{', '.join(names)}: {remark}"
-
-
 def _warnings(cohort: Cohort) -> list[str]:
     return [_DISTRUST] if _has_failed_judge(cohort) else []
 
 
 def _has_failed_judge(cohort: Cohort) -> bool:
-    """An unfinished run is unranked for that, whatever its judge. A judge may also have failed in another run."""
-    presentation = cohort.presentation
-    return any(_doubt(run) == _FAILED_JUDGE or presentation.has_failed_judge(run["scores"]) for run in cohort.runs)
+    return any((run["parts"]["objection"] or "").startswith(_FAILED_JUDGE) for run in cohort.runs)
 
 
 def _label(run: Row) -> str:

@@ -25,7 +25,13 @@ def without_folders(cohorts: Iterable[Cohort]) -> list[Cohort]:
         series = _distinct({run_id: name for name, run_id in first_runs.items()})
         for run in curve.runs:
             run["series"] = run["series"] and series[first_runs[run["series"]]]
-    return [cohort._replace(conditions=_FOLDERS.sub("", cohort.conditions)) for cohort in cohorts]
+    return [
+        cohort._replace(
+            shared=[_FOLDERS.sub("", part) for part in cohort.shared],
+            judging=cohort.judging and _FOLDERS.sub("", cohort.judging),
+        )
+        for cohort in cohorts
+    ]
 
 
 def _distinct(names: dict[str, str]) -> dict[str, str]:
