@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SERVE = $(if $(MODEL),--model $(MODEL)) $(ARGS)
 
-.PHONY: install install-local demo test lint check-wheel check-vllm check-trl bench pins
+.PHONY: install install-local demo test lint check-wheel check-manual check-vllm check-trl bench pins
 .PHONY: serve-llava serve-mantis serve-small serve-judge
 
 install: .venv/.core  ## The command, without PyTorch
@@ -30,6 +30,9 @@ lint: .venv/.dev
 
 check-wheel: .venv/.dev  ## Installs the wheel outside the checkout and runs both benchmarks from it
 	$(BIN)/pytest tests/check_wheel.py
+
+check-manual: .venv/.dev  ## Runs the commands on each page of the manual
+	$(BIN)/pytest --numprocesses 2 --timeout 1800 tests/check_manual.py
 
 check-vllm: .venv/.dev  ## Installs each pinned vLLM (9 GB each) and checks our flags and requests against it
 	$(BIN)/pytest --timeout 0 tests/vllm_check/check_vllm.py
