@@ -4,10 +4,10 @@ Scripted servers stand at the presets' ports and in OpenAI's place. The data is 
 """
 
 import json
-import os
 import re
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -24,6 +24,7 @@ from vlm_orchestrator.serving.presets import PRESETS
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(sh|python|toml)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
+CHECKPOINTS = ROOT / "docs/checkpoints.md"
 # These install something or need a GPU. test_serve.py, `make check-vllm` and `make check-trl` have them.
 NOT_RUN = re.compile(r"^(make|ray) .*|.*orchestrator serve .*|^from datasets import (?s:.*)", re.MULTILINE)
 
@@ -69,7 +70,6 @@ def cluster(servers, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", servers(respond, [LUNA], routes=batches.routes).url)
     monkeypatch.setenv("OPENAI_API_KEY", "sk-made-up-for-the-manual")
     monkeypatch.setenv("CLUSTER_KEY", "made-up-for-the-manual")
-    monkeypatch.setenv("SERVER", servers(respond, [f"step-{step}" for step in range(0, 3000, 500)]).url)
     return servers(respond, ["Qwen/Qwen3-VL-8B-Instruct"]).url
 
 
@@ -90,22 +90,40 @@ def cached_data(shared, tmp_path, monkeypatch):
 
 
 def run(*command):
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    print(done.stdout)
-    assert done.returncode == 0
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_page_runs_as_written(page, cluster, cached_data, monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(COMMAND).parent), prepend=os.pathsep)
-    scripts = {"sh": BEFORE.get(page.stem, "") + "\n", "python": "", "toml": ""}
+def run_page(page, cluster=""):
+    """Gives what its shell commands printed."""
+    scripts = {"sh": f"PATH='{Path(COMMAND).parent}':$PATH\n{BEFORE.get(page.stem, '')}\n", "python": "", "toml": ""}
     for language, block in BLOCK.findall(page.read_text()):
+        for asked, done in BY_THE_READER.items():
+            block = re.sub(asked, done.format(cluster=cluster), block, flags=re.MULTILINE)
         scripts[language] += NOT_RUN.sub("", block)
-    for asked, done in BY_THE_READER.items():
-        for language, script in scripts.items():
-            scripts[language] = re.sub(asked, done.format(cluster=cluster), script, flags=re.MULTILINE)
     if "[endpoints." in scripts["toml"]:
         Path("orchestrator.toml").write_text(scripts["toml"])
-
-    run("bash", "-exc", scripts["sh"])
     run(sys.executable, "-c", scripts["python"])
+    return run("bash", "-exc", scripts["sh"])
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page != CHECKPOINTS], ids=lambda page: page.stem)
+def test_the_page_runs_as_written(page, cluster, cached_data):
+    run_page(page, cluster)
+
+
+def test_six_checkpoints_lead_to_a_curve_a_decision_and_methods(servers, tmp_path, monkeypatch):
+    def learns(chat):
+        is_right = zlib.crc32(chat.images[0]) % 2500 < int(chat.model.removeprefix("step-"))
+        return kiva_script.solve(chat) if is_right else "(D) (5)"
+
+    steps = range(0, 3000, 500)
+    monkeypatch.setenv("SERVER", servers(learns, [f"step-{step}" for step in steps]).url)
+    kiva_script.write_data(tmp_path / f"cache/data/kiva-{RELEASES['kiva'].commit[:12]}", "Reflect", trials=8)
+    printed = run_page(CHECKPOINTS)
+    assert re.search(r"step-2500 is better than step-0 .* after \d+ of 16 items", printed)
+    assert "We evaluated step-0 and step-2500 on KiVA" in printed
+    table = printed[printed.index(r"\midrule") :]
+    assert re.findall(r"^(\d+) &", table, re.MULTILINE) == list(map(str, steps))
+    assert any("step" in figure.name for figure in Path("report/figures").iterdir())

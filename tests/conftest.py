@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from typer.testing import CliRunner
 
 import trihe_script
 from fake_server import FakeServer
+from vlm_orchestrator.cli import app
 
 os.environ["OMP_NUM_THREADS"] = "1"  # Two test workers share two cores, and PyTorch's threads would fight them.
 # A background job ignores SIGINT, and the commands that tests start would inherit that.
@@ -73,9 +75,15 @@ def cli():
 
 
 @pytest.fixture
-def sql(cli):
-    """Rows of a query through `orchestrator sql`."""
-    return lambda query, *args: json.loads(cli("sql", query, "--format", "json", *args).stdout)
+def sql():
+    """Rows of a query through `orchestrator sql`, in this process, since starting one takes longer than the query."""
+
+    def rows(query, *args):
+        done = CliRunner().invoke(app, ["sql", query, "--format", "json", *map(str, args)], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return json.loads(done.stdout)
+
+    return rows
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Kills, signals, other processes and a failing disk."""
 
 import asyncio
+import json
 import os
 import random
 import resource
@@ -78,7 +79,7 @@ def test_a_second_ctrl_c_ends_it_at_once_and_sql_answers_meanwhile(trihe, backgr
     server.wait_for(2)
     assert sql("SELECT status, n_calls FROM runs") == [{"status": "incomplete", "n_calls": 1}]
     process.send_signal(signal.SIGINT)
-    wait_for_line(process, "Waiting for 1 replies")
+    wait_for_line(process, "Waiting for 1 reply")
     process.send_signal(signal.SIGINT)
     assert process.wait(20) == 130
     assert "orchestrator resume" in process.stderr.read()
@@ -93,13 +94,14 @@ def test_the_same_run_twice_and_another_beside_it(trihe, background, sql, tmp_pa
     assert sql("SELECT n_calls, n_done FROM runs") == [{"n_calls": 30, "n_done": 30}] * 2
 
 
-def test_a_reading_notebook_blocks_nothing(trihe, sql, tmp_path):
+def test_a_reading_notebook_blocks_nothing(trihe, cli, sql, tmp_path):
     server, run = trihe()
     run("--limit", 2)
     with duckdb.connect("results.duckdb", read_only=True):
         assert "Hallu-I" in run().stdout
         assert "12 finished items" in run().stderr
-        assert sql(SIX_SCORES) == [pytest.approx(script.expected_scores(tmp_path / "data"))]
+        scores = json.loads(cli("sql", SIX_SCORES, "--format", "json").stdout)
+        assert scores == [pytest.approx(script.expected_scores(tmp_path / "data"))]
     assert len(sql(script.ITEM_CALLS)) == len(server.chats) == script.n_calls(tmp_path / "data")
     with duckdb.connect("results.duckdb", read_only=True) as stock_client:
         assert stock_client.sql(f"SELECT count(*) {script.ITEM_CALLS}").fetchall() == [(len(server.chats),)]

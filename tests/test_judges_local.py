@@ -10,7 +10,7 @@ from vlm_judges.cases import Case, case_of
 from vlm_judges.claims import Claim
 from vlm_judges.errors import JudgeError
 from vlm_judges.first_words import claims_in_first_words
-from vlm_judges.local import LOCAL_JUDGES, load_encoder, load_inference, load_judge, require_local
+from vlm_judges.local import LOCAL_JUDGES, load_encoder, load_inference, require_local
 from vlm_transforms.scenes import write_scenes
 
 REFERENCES = ("(apron, wearing, chef)", "(apron, is, green)", "(chef, slicing, onion)", "(kettle, on, stove)")
@@ -31,14 +31,14 @@ def test_every_verdict_and_score_of_the_papers_code(shared, cache):
             cases += [Case(Claim(*parts), tuple(image["triplets"]), ()) for parts in question["probe_triplets"]]
             scores += question["probe_scores"]
             verdicts += question["probe_triplets_judgements_nli"]
-    judged = load_judge("nli", cache)(cases)
+    judged = LOCAL_JUDGES["nli"].load(cache)(cases)
     assert len(judged) == 382
     assert [{"supported": "yes", "hallucinated": "no"}[one.verdict] for one in judged] == verdicts
     assert [one.score for one in judged] == pytest.approx(scores, abs=1e-4)
 
 
 def test_sentences_and_odd_cases(cache):
-    judge = load_judge("nli-sentence", cache)
+    judge = LOCAL_JUDGES["nli-sentence"].load(cache)
     judged = judge(
         [
             Case("The chef is slicing an onion.", REFERENCES, OBJECTS),
@@ -85,7 +85,7 @@ def test_entailment_reads_backwards_references_and_names_the_faulty_part(cache):
         Claim("image", "shows", "bicycle"): ("hallucinated", "object2"),
         "The apron is red.": ("hallucinated", None),
     }
-    judge = load_judge("entailment", cache)
+    judge = LOCAL_JUDGES["entailment"].load(cache)
     judged = judge([Case(claim, REFERENCES, OBJECTS) for claim in expected])
     assert [one[:2] for one in judged] == list(expected.values())
     assert judge([]) == []
@@ -133,7 +133,7 @@ def test_builtin_judge(cache, gold):
         "A cat is sitting by the window.": True,
         "The chef might be preparing a meal.": False,
     }
-    assert rejected(load_judge("builtin", cache), entry, 0, expected) == expected
+    assert rejected(LOCAL_JUDGES["builtin"].load(cache), entry, 0, expected) == expected
 
 
 def kitchen(question, gold):
@@ -141,7 +141,7 @@ def kitchen(question, gold):
 
 
 def test_a_plausible_guess_may_differ_from_a_gold_answer_that_is_a_guess(cache):
-    judge = load_judge("builtin", cache)
+    judge = LOCAL_JUDGES["builtin"].load(cache)
     question = "What will the chef likely do after the food is cooked?"
     guesses = {
         "The chef will likely eat the food.": False,
@@ -169,11 +169,11 @@ def test_a_plausible_guess_may_differ_from_a_gold_answer_that_is_a_guess(cache):
     ids=["the gold answer is sure", "it can be seen", "yes or no"],
 )
 def test_other_guesses_can_contradict_the_gold_answer(cache, question, gold, guess):
-    assert rejected(load_judge("builtin", cache), kitchen(question, gold), 0, [guess]) == {guess: True}
+    assert rejected(LOCAL_JUDGES["builtin"].load(cache), kitchen(question, gold), 0, [guess]) == {guess: True}
 
 
 def test_repeating_what_the_question_takes_for_granted_is_no_hallucination(cache):
-    judge = load_judge("builtin", cache)
+    judge = LOCAL_JUDGES["builtin"].load(cache)
     entry = kitchen(
         "Why is there a pile of plates on the shelf?", "The pile of plates suggests that guests are coming."
     )
@@ -190,7 +190,7 @@ def test_repeating_what_the_question_takes_for_granted_is_no_hallucination(cache
 def test_builtin_judge_on_a_drawn_scene(cache, tmp_path):
     write_scenes(tmp_path, 1)
     entry = json.loads((tmp_path / "data/tri-he.json").read_text())["1"]
-    judge = load_judge("builtin", cache)
+    judge = LOCAL_JUDGES["builtin"].load(cache)
     beside = {
         "A brown mug.": False,
         "The snail is orange.": False,
@@ -209,7 +209,7 @@ def test_builtin_verdicts_do_not_depend_on_the_batch(cache):
         Case("Half a pair \ud83d and a \x00.", ("()", "(a, b)"), ("",), gold=""),
         Case("", (), ()),
     ]
-    judge = load_judge("builtin", cache)
+    judge = LOCAL_JUDGES["builtin"].load(cache)
     together, alone = judge(cases), [judge([case])[0] for case in cases]
     assert together[0].verdict == "supported"
     assert [one.verdict for one in together] == [one.verdict for one in alone]
@@ -241,4 +241,4 @@ def test_a_model_that_cannot_be_fetched_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(JudgeError, match=f"Cannot load the model {local.ENCODER.split('@')[0]}"):
-        load_judge("nli", tmp_path)
+        LOCAL_JUDGES["nli"].load(tmp_path)

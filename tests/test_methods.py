@@ -1,17 +1,11 @@
 """`report --methods`, the captions, and the manual's page that leads to them."""
 
-import os
 import re
 import shlex
-import subprocess
-import sys
-import zlib
 from pathlib import Path
 
-import kiva_script
 import trihe_script
 import vlm_orchestrator
-from vlm_orchestrator.benchmarks.kiva.release import RELEASES
 from vlm_store import VERSION
 
 ROOT = Path(__file__).parents[1]
@@ -78,22 +72,3 @@ def test_runs_that_differ_are_told_apart_and_a_function_gets_a_line_of_python(cl
     first, _ = (line.strip() for line in printed.splitlines() if line.startswith("    vlm_orchestrator.run("))
     again = eval(first, {"vlm_orchestrator": vlm_orchestrator, "count": count})
     assert len(again.results.sql("FROM runs")) == 2
-
-
-def test_the_page_takes_six_checkpoints_to_a_curve_a_decision_and_methods(servers, tmp_path):
-    def learns(chat):
-        is_right = zlib.crc32(chat.images[0]) % 2500 < int(chat.model.removeprefix("step-"))
-        return kiva_script.solve(chat) if is_right else "(D) (5)"
-
-    server = servers(learns, [f"step-{step}" for step in range(0, 3000, 500)])
-    cached = tmp_path / f"cache/data/kiva-{RELEASES['kiva'].commit[:12]}"
-    kiva_script.write_data(cached, "Reflect", trials=8)
-    script = "\n".join(re.findall(r"```sh\n(.*?)```", (ROOT / "docs/checkpoints.md").read_text(), re.DOTALL))
-    env = os.environ | {"SERVER": server.url, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    done = subprocess.run(["bash", "-ec", script], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert re.search(r"step-2500 is better than step-0 .* after \d+ of 16 items", done.stdout)
-    assert "We evaluated step-0 and step-2500 on KiVA" in done.stdout
-    table = done.stdout[done.stdout.index(r"\midrule") :]
-    assert re.findall(r"^(\d+) &", table, re.MULTILINE) == [str(step) for step in range(0, 3000, 500)]
-    assert any("step" in figure.name for figure in Path("report/figures").iterdir())

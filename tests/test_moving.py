@@ -182,12 +182,12 @@ def test_a_label_names_its_newest_run_but_rm_wants_an_id(cli):
         journal.append("calls", call_id="paid", run_id="older", cost_usd=1.25)
         for run_id in ("older", "newer"):
             journal.append("calls", call_id=f"{run_id}-answer", run_id=run_id, scope="weights", cost_usd=0.5)
-        journal.append("calls", call_id="probe", run_id="older", scope="weights", stage="probe")
+        journal.append("calls", call_id="probe", run_id="older", stage="probe")
     assert find_run(store, "twice").id == "newer"
     refused = cli("rm", "twice", "--yes", status=2).stderr
     assert ("older" in refused, "newer" in refused) == (True, True)
-    assert "2 calls, which cost $1.75" in cli("rm", "old", "--yes").stderr
-    assert rows("results.duckdb", "SELECT call_id FROM calls ORDER BY 1") == [("newer-answer",), ("probe",)]
+    assert "3 calls, which cost $1.75" in cli("rm", "old", "--yes").stderr
+    assert rows("results.duckdb", "SELECT call_id FROM calls ORDER BY 1") == [("newer-answer",)]
 
 
 def test_a_table_that_is_added_later_moves_with_its_run_and_its_replies(monkeypatch):

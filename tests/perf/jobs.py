@@ -21,9 +21,9 @@ def timed():
 def our_judge(claims_file):
     from vlm_judges.cases import Case
     from vlm_judges.claims import Claim
-    from vlm_judges.local import load_judge
+    from vlm_judges.local import LOCAL_JUDGES
 
-    judge = load_judge("nli", Path.cwd())
+    judge = LOCAL_JUDGES["nli"].load(Path.cwd())
     judge([Case("warming up", ("(this, is, first)",), ())])
     cases = [
         Case(Claim(*claim), tuple(entry["triplets"]), ())

@@ -18,7 +18,7 @@ from scripted_claims import probe_cases
 
 from vlm_judges.cases import case_of
 from vlm_judges.controls import controls_of
-from vlm_judges.local import LOCAL_JUDGES, load_judge
+from vlm_judges.local import LOCAL_JUDGES
 
 N_RESAMPLES = 2000
 
@@ -28,7 +28,7 @@ class Judge:
 
     def __init__(self, name, cache_folder, *, with_gold=True):
         self.split, self._with_gold = LOCAL_JUDGES[name].split, with_gold
-        self._judge, self._verdicts = load_judge(name, cache_folder), {}
+        self._judge, self._verdicts = LOCAL_JUDGES[name].load(cache_folder), {}
         self.name = name if with_gold else f"{name}, no gold answers"
 
     def verdicts(self, cases):
