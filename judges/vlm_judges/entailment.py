@@ -27,8 +27,15 @@ class EntailmentJudge:
         ends = [() if isinstance(case.claim, str) else (case.claim.subject, case.claim.object) for case in cases]
         vectors = self._embed([name for names in (*things, *ends) for name in names])
         for known, pair in zip(things, ends, strict=True):
-            present = [any(vectors[end] @ vectors[thing] > SAME_THING for thing in known) for end in pair]
-            yield None if not pair else "object1" if not present[0] else "object2" if not present[1] else "relation"
+            match [any(vectors[end] @ vectors[thing] > SAME_THING for thing in known) for end in pair]:
+                case []:
+                    yield None
+                case [False, _]:
+                    yield "object1"
+                case [True, False]:
+                    yield "object2"
+                case _:
+                    yield "relation"
 
 
 def _things(case: Case) -> list[str]:

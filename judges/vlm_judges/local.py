@@ -98,7 +98,3 @@ LOCAL_JUDGES = {
         f"{NLI_MODEL} with {ENCODER}, rules 2", _load_entailment, names_parts=True, reads_gold_answers=True
     ),
 }
-
-
-def load_judge(name: str, cache: Path) -> JudgeCases:
-    return LOCAL_JUDGES[name].load(cache)

@@ -142,14 +142,17 @@ async def _execute(options: RunOptions, function_thread: Executor) -> Outcome:
 
 def _scores(store: Store, bench: str, runs: Sequence[Run]) -> dict[str, float]:
     presentation, run_ids = family_of(bench).presentation(), [run.id for run in runs]
-    rows = store.rows(f"FROM ({presentation.headlines_query(paper=False)}) WHERE list_contains(?, run_id)", [run_ids])
-    names = run_names(store, run_ids) if len(runs) > 1 else {}
-    return {
-        f"{names[run.id]}/{score.key}" if names else score.key: score.value
-        for run in runs
-        for score in presentation.headline_scores(_of_this_command(store, run, rows))
-        if score.value is not None
-    }
+    with store.held() as held:
+        rows = held.rows(
+            f"FROM ({presentation.headlines_query(paper=False)}) WHERE list_contains(?, run_id)", [run_ids]
+        )
+        names = run_names(held, run_ids) if len(runs) > 1 else {}
+        return {
+            f"{names[run.id]}/{score.key}" if names else score.key: score.value
+            for run in runs
+            for score in presentation.headline_scores(_of_this_command(held, run, rows))
+            if score.value is not None
+        }
 
 
 def _of_this_command(store: Store, run: Run, rows: list[Row]) -> list[Row]:

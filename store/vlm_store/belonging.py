@@ -37,12 +37,9 @@ def gather(db: DuckDBPyConnection, name: str, record: str, run_ids: Sequence[str
         for column, kind in columns.items()
         for query in _call_ids(f'SELECT "{column}" AS part FROM {record}.{table} WHERE {is_theirs}', column, kind)
     )
-    # Probes vouch for an endpoint's replies, whichever run sent them.
     db.execute(
-        f"""CREATE TEMP TABLE {name}_calls AS
-        WITH used AS (SELECT call_id, scope, opening_id FROM {record}.calls WHERE call_id IN ({used}))
-        FROM used UNION SELECT call_id, scope, opening_id FROM {record}.calls
-        WHERE stage = 'probe' AND scope IN (SELECT scope FROM used)"""
+        f"CREATE TEMP TABLE {name}_calls AS SELECT call_id, scope, opening_id FROM {record}.calls"
+        f" WHERE call_id IN ({used})"
     )
 
     def condition(columns: Columns) -> str:

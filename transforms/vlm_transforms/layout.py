@@ -139,11 +139,14 @@ def append_tracker(path: Path, level: str, first: int, entries: list[list[str]])
     keys = [key if level == "kiva-adults" else key.replace("train_", "train_0_") for key in KEYS]
     lines = [f"{key}: {value}" for entry in entries for key, value in zip(keys, entry, strict=False)]
     old = path.read_bytes() if path.exists() else b""
-    if first != [-1, *(read_tracker(path) if old else ())][-1] + 1:
+    numbers = list(read_tracker(path)) if old else []
+    if first != (numbers[-1] + 1 if numbers else 0):
         lines.insert(0, f"trial: {first}")
+    if old and not old.endswith(b"\n"):
+        lines.insert(0, "")
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("ab") as file:
-        file.write(b"\n" * (old[-1:] not in b"\n") + "".join(f"{line}\n" for line in lines).encode())
+        file.write("".join(f"{line}\n" for line in lines).encode())
 
 
 def _level_folder(data: Path, level: str) -> Path:

@@ -12,8 +12,11 @@ from PIL import Image, ImageDraw, ImageFont
 from vlm_transforms.images import decode_image, on_white, read_bytes
 from vlm_transforms.layout import TrialFiles
 
+# Lengths are in pixels, and are those of the authors' pictures.
 _TILE = 300
-_SHRINK = 1.4
+_TRAINING_BAR = 8  # The black bar between before and after.
+_LINE = 10  # An option's bar and frame, and the margin of the single image.
+_SHRINK = 1.4  # Of the options in the single image.
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ class Stitcher:
     def strip(self) -> bytes:
         """The training pair."""
         side = self._train_side
-        canvas = Image.new("RGB", (2 * side + 8, side))
+        canvas = Image.new("RGB", (2 * side + _TRAINING_BAR, side))
         self._paste_training(canvas, 0, 0)
         return _jpeg(canvas, self._padded)
 
@@ -72,7 +75,7 @@ class Stitcher:
         """The single image: the training pair above options A, B and C, which show `results` in that order."""
         blank, slots = _blank_composite(self._train_side, self._test_side)
         canvas = blank.copy()
-        self._paste_training(canvas, (canvas.width - 2 * self._train_side - 8) // 2, 10)
+        self._paste_training(canvas, (canvas.width - 2 * self._train_side - _TRAINING_BAR) // 2, _LINE)
         shown = [path for result in results for path in (self._test, result)]
         for path, slot in zip(shown, slots, strict=True):
             canvas.paste(_tile(self._files[path], round(self._test_side / _SHRINK)), slot)
@@ -80,8 +83,8 @@ class Stitcher:
 
     def _paste_training(self, canvas: Image.Image, left: int, top: int) -> None:
         side = self._train_side
-        canvas.paste("black", (left + side, top, left + side + 8, top + side))
-        for path, offset in zip(self._training, (0, side + 8), strict=True):
+        canvas.paste("black", (left + side, top, left + side + _TRAINING_BAR, top + side))
+        for path, offset in zip(self._training, (0, side + _TRAINING_BAR), strict=True):
             canvas.paste(_tile(self._files[path], side), (left + offset, top))
 
 
@@ -89,7 +92,7 @@ class Stitcher:
 def _option(test: _Picture, result: _Picture, label: str, side: int, padded: bool) -> bytes:
     canvas = _blank_option(side, label).copy()
     canvas.paste(_tile(test, side), (0, 0))
-    canvas.paste(_tile(result, side), (side + 10, 0))
+    canvas.paste(_tile(result, side), (side + _LINE, 0))
     return _jpeg(canvas, padded)
 
 
@@ -117,8 +120,8 @@ def _tile(file: _Picture, side: int) -> Image.Image:
 
 @lru_cache(maxsize=12)
 def _blank_option(side: int, label: str) -> Image.Image:
-    canvas = Image.new("RGB", (2 * side + 10, side + 100), "white")
-    canvas.paste("black", (side, 0, side + 10, side))
+    canvas = Image.new("RGB", (2 * side + _LINE, side + 100), "white")
+    canvas.paste("black", (side, 0, side + _LINE, side))
     _write(canvas, label, side - 45, side)
     return canvas
 
@@ -132,13 +135,14 @@ def _blank_composite(train_side: int, side: int) -> tuple[Image.Image, list[tupl
         row.paste("black", (card + 80, 0, card + 2 * side + 110, side + 20))
         _write(row, label, card + side + 35, side + 20)
         for left in (card + 90, card + side + 100):
-            row.paste("white", (left, 10, left + side, side + 10))
+            row.paste("white", (left, _LINE, left + side, side + _LINE))
             lefts.append(left)
     small = row.resize((int(row.width / _SHRINK), int(row.height / _SHRINK)), Image.Resampling.BICUBIC)
-    canvas = Image.new("RGB", (max(small.width, 2 * train_side + 8) + 20, train_side + small.height + 50), "white")
+    width = max(small.width, 2 * train_side + _TRAINING_BAR) + 2 * _LINE
+    canvas = Image.new("RGB", (width, train_side + small.height + 50), "white")
     x, y = (canvas.width - small.width) // 2, train_side + 40
     canvas.paste(small, (x, y))
-    return canvas, [(x + round(left * small.width / row.width), y + round(10 / _SHRINK)) for left in lefts]
+    return canvas, [(x + round(left * small.width / row.width), y + round(_LINE / _SHRINK)) for left in lefts]
 
 
 def _write(canvas: Image.Image, label: str, left: int, top: int) -> None:

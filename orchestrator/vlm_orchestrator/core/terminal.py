@@ -22,5 +22,5 @@ def notice(message: str) -> None:
     print(safe(message), file=sys.stderr, flush=True)
 
 
-def counted(n: int, noun: str) -> str:
-    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"
+def counted(n: int, noun: str, plural: str | None = None) -> str:
+    return f"1 {noun}" if n == 1 else f"{n:,} {plural or noun + 's'}"

@@ -34,6 +34,8 @@ from vlm_orchestrator.serving.presets import extra_body_for, preset_for
 if TYPE_CHECKING:
     from tenacity import RetryCallState
 
+_BACKOFFS_S = (0.25, 0.5, 1, 2, 4)
+
 
 class ChatEndpoint(Endpoint):
     def __init__(
@@ -286,4 +288,4 @@ def _backoff(state: "RetryCallState") -> float:
     failure = state.outcome and state.outcome.exception()
     if isinstance(failure, Failure) and failure.retry_after:
         return 0  # The whole endpoint is paused instead.
-    return float(min(4, 0.25 * 2 ** min(state.attempt_number - 1, 4)) * random.uniform(0.5, 1))
+    return _BACKOFFS_S[min(state.attempt_number, len(_BACKOFFS_S)) - 1] * random.uniform(0.5, 1)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import cache
 from tempfile import TemporaryFile
 from typing import IO, TypeVar
 
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _FIRST_POLL_S, _SLOWEST_POLL_S = 0.25, 60
+_certificates = cache(httpx2.create_ssl_context)  # Loading them for each poll would hold up the event loop.
 
 
 class OpenAIBatches:
@@ -125,7 +127,8 @@ class OpenAIBatches:
 
     async def _attempt(self, action: Callable[[openai.AsyncOpenAI], Awaitable[T]]) -> T:
         config = self._config
-        http = httpx2.AsyncClient(proxy=proxy_for(config), trust_env=False, timeout=config.timeout)
+        trusted = _certificates(trust_env=False)
+        http = httpx2.AsyncClient(proxy=proxy_for(config), trust_env=False, timeout=config.timeout, verify=trusted)
         try:
             async with openai.AsyncOpenAI(
                 api_key=config.api_key or "none",

@@ -19,6 +19,7 @@ _STRIKE_FOR_RATE_LIMIT = 0.25
 _STRIKES_FOR_TIMEOUT = 4  # Each takes ten minutes by default, so a request gets one more try.
 _GATEWAY_ERRORS = (502, 504)
 _SILENT_WAIT_S, _NOTICE_EVERY_S = 1.2, 15
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 0.5, 5
 
 
 @dataclass(eq=False)
@@ -122,7 +123,8 @@ class OutageWatch:
         self._recovery = None
 
     async def _pause(self) -> None:
-        await asyncio.sleep(min(5, 0.5 + self._waited() / 10))
+        """It grows by a tenth of the wait so far."""
+        await asyncio.sleep(min(_LONGEST_PAUSE_S, _SHORTEST_PAUSE_S + self._waited() / 10))
 
     def _waited(self) -> float:
         return monotonic() - self._troubled_since if self._troubled_since else 0

@@ -7,7 +7,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
@@ -41,20 +40,20 @@ class _Draft:
 
 def open_jobs(store: Store, runs: Sequence[RunIdentity]) -> list[Row]:
     """The runs' jobs whose replies are not stored yet."""
-    if not (any((store.folder / "batches").glob("*.jsonl")) and store.has_rows()):
+    if not (any(store.batches.glob("*.jsonl")) and store.has_rows()):
         return []
     jobs = store.rows(
         "SELECT * EXCLUDE (recorded_at) FROM record.batches WHERE list_has_any(run_ids, ?)"
         " QUALIFY row_number() OVER (PARTITION BY input_file_id ORDER BY recorded_at DESC) = 1",
         [[run.id for run in runs]],
     )
-    return [job for job in jobs if _manifest(store, job["input_file_id"]).exists()]
+    return [job for job in jobs if store.manifest_path(job["input_file_id"]).exists()]
 
 
 class BatchRounds:
     def __init__(self, ledger: Ledger, live: Sender, runs: Sequence[RunIdentity]) -> None:
         self._ledger, self._live, self._runs = ledger, live, runs
-        self._folder = ledger.store.folder / "batches"
+        self._folder = ledger.store.batches
         self._drafts: list[_Draft] = []
         self._queued: set[str] = set()
         self._failures: Counter[str] = Counter()
@@ -90,7 +89,7 @@ class BatchRounds:
         for job in await asyncio.to_thread(open_jobs, self._ledger.store, self._runs):
             if not (endpoint := endpoints.get(job["scope"])):
                 continue
-            manifest = _manifest(self._ledger.store, job["input_file_id"])
+            manifest = self._ledger.store.manifest_path(job["input_file_id"])
             try:
                 job["batch_id"] = job["batch_id"] or await endpoint.batch_jobs().find(job["input_file_id"])
                 if job["batch_id"]:
@@ -144,7 +143,7 @@ class BatchRounds:
         with draft.requests, draft.manifest:
             file_id = await api.upload(draft.requests)
             draft.manifest.seek(0)
-            _manifest(self._ledger.store, file_id).write_bytes(draft.manifest.read())
+            self._ledger.store.manifest_path(file_id).write_bytes(draft.manifest.read())
         job = {
             "input_file_id": file_id,
             "scope": draft.endpoint_key,
@@ -159,7 +158,7 @@ class BatchRounds:
 
     async def _collect(self, endpoint: Endpoint, job: Row, *, picked_up: bool) -> bool:
         """Returns whether the queue had room for the job."""
-        api, manifest = endpoint.batch_jobs(), _manifest(self._ledger.store, job["input_file_id"])
+        api, manifest = endpoint.batch_jobs(), self._ledger.store.manifest_path(job["input_file_id"])
         state, ending = await api.wait(job["batch_id"])
         listed = (PendingCall(*orjson.loads(line)) for line in manifest.read_bytes().splitlines())
         calls = {call.request_key: call for call in listed}
@@ -191,7 +190,3 @@ class BatchRounds:
     def _note(self, job: Row, state: str) -> None:
         self._ledger.journal.append("batches", **job | {"state": state})
         self._ledger.journal.sync()
-
-
-def _manifest(store: Store, file_id: str) -> Path:
-    return store.manifest_path(file_id)

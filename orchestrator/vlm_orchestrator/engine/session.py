@@ -8,7 +8,7 @@ from typing import Protocol
 from vlm_orchestrator.core.errors import IncompleteError, OrchestratorError, UsageError, as_cause_of_stop
 from vlm_orchestrator.core.options import Options
 from vlm_orchestrator.core.stores import open_store
-from vlm_orchestrator.core.terminal import notice
+from vlm_orchestrator.core.terminal import counted, notice
 from vlm_orchestrator.endpoints.budget import Budget
 from vlm_orchestrator.endpoints.connector import Connector
 from vlm_orchestrator.endpoints.endpoint import Endpoint
@@ -172,7 +172,7 @@ class Session:
         finally:
             n_in_flight = live.stop()
             if n_in_flight and not any(run.is_decided for run in self.runs):
-                notice(f"Stopping. Waiting for {n_in_flight} replies on their way; Ctrl-C gives them up.")
+                notice(f"Stopping. Waiting for {counted(n_in_flight, 'reply', 'replies')}; Ctrl-C gives up.")
             await live.drain()
 
     @contextmanager

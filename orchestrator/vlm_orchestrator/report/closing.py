@@ -21,8 +21,11 @@ def print_results(session: Session) -> None:
 
 def verdicts(session: Session) -> list[str]:
     """One for each run that was set against another."""
-    return [
-        verdict_against(session.store, run.benchmark.name, run.referee.against, run.id, run.options.margin)
-        for run in session.runs
-        if run.referee
-    ]
+    if not any(run.referee for run in session.runs):
+        return []
+    with session.store.held() as store:
+        return [
+            verdict_against(store, run.benchmark.name, run.referee.against, run.id, run.options.margin)
+            for run in session.runs
+            if run.referee
+        ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 
-from vlm_orchestrator.core.terminal import notice
+from vlm_orchestrator.core.terminal import counted, notice
 from vlm_orchestrator.endpoints.prices import dollars
 from vlm_orchestrator.engine.ledger import Totals
 from vlm_orchestrator.engine.run import Run
@@ -39,7 +39,7 @@ def _described(run: Run) -> dict[str, str]:
     lines |= run.benchmark.describe()
     lines["Prompts"] = run.benchmark.prompts.source + (", with no images (--blind)" if options.blind else "")
     if run.n_done_before:
-        lines["Reused"] = f"{run.n_done_before:,} finished items, as of {_when(run.history.last_item_at)}"
+        lines["Reused"] = f"{counted(run.n_done_before, 'finished item')}, as of {_when(run.history.last_item_at)}"
     else:
         lines["Reused"] = "nothing (--fresh)" if options.fresh else "any stored reply to an identical request"
     if earlier and earlier.n_items > len(run.benchmark.items):
@@ -53,10 +53,10 @@ def _described(run: Run) -> dict[str, str]:
 
 def summary(runs: list[Run], totals: Totals) -> None:
     n_calls = totals.statuses.total()
-    unpriced = f" and {totals.n_unpriced:,} calls of unknown price" if totals.n_unpriced else ""
+    unpriced = f" and {counted(totals.n_unpriced, 'call')} of unknown price" if totals.n_unpriced else ""
     cost = f", {dollars(totals.cost)}{unpriced}" if totals.n_unpriced < n_calls else ""
-    failed = f"; {totals.retries.total():,} failed attempts (view `attempts`)" if totals.retries else ""
-    notice(f"Received {n_calls:,} replies: {totals.n_tokens:,} tokens{cost}{failed}.")
+    failed = f"; {counted(totals.retries.total(), 'failed attempt')} (view `attempts`)" if totals.retries else ""
+    notice(f"Received {counted(n_calls, 'reply', 'replies')}: {totals.n_tokens:,} tokens{cost}{failed}.")
     for (role, status), count in totals.statuses.items():
         if status in _ADVICE:
             notice(f"{count:,} of the {role}'s replies {_ADVICE[status]}.")
@@ -75,7 +75,9 @@ def summary(runs: list[Run], totals: Totals) -> None:
             ((commonest, _),) = run.check_problems.most_common(1)
             notice(f"Run {run.id}: {run.check_problems.total():,} checks of the judge failed, such as: {commonest}")
         if run.problems:
-            notice(f"Run {run.id}: {run.problems.total():,} items failed (view `items`). The commonest causes:")
+            notice(
+                f"Run {run.id}: {counted(run.problems.total(), 'item')} failed (view `items`). The commonest causes:"
+            )
             notice("\n".join(f"  {count:,} x {problem}" for problem, count in run.problems.most_common(3)))
 
 

@@ -33,6 +33,9 @@ from vlm_store.store import Row
 from vlm_transforms.layout import TrialFiles, read_trials
 
 REPEATS = 3
+_HIGHEST_CAP = 1024
+_LLAVA_CONTEXT, _PICTURE_TOKENS = 4096, 576
+_OPENING_TOKENS, _QUESTION_TOKENS = 200, 130
 _FAILED = {"outcome": "failed", "paper_outcome": "failed"}
 
 
@@ -167,6 +170,7 @@ def _in_use(prompts: Prompts, variant: Variant, style: str, trials: Sequence[Tri
 
 
 def _reply_cap(variant: Variant, setting: str) -> int:
-    """As long as replies can be while a whole conversation fits LLaVA-1.5: 4,096 tokens, of which 576 a picture."""
+    """As long as replies can be while a whole conversation fits LLaVA-1.5."""
     n_replies, n_pictures = len(variant.stages) + variant.n_unscored, 1 if setting == "single" else 4
-    return min(1024, (4096 - 576 * n_pictures - 200) // n_replies - 130)
+    room = _LLAVA_CONTEXT - _PICTURE_TOKENS * n_pictures - _OPENING_TOKENS
+    return min(_HIGHEST_CAP, room // n_replies - _QUESTION_TOKENS)

@@ -1,6 +1,8 @@
 """A Tri-HE run as the files of the authors' scripts, under the placeholder `xxx` that their scorer opens."""
 
 import json
+from collections.abc import Callable
+from typing import NamedTuple
 
 from vlm_judges.claims import Claim
 from vlm_orchestrator.benchmarks.trihe.data import questions_of, stored_entries
@@ -16,41 +18,37 @@ _JUDGED = "xxx_triplets_judgements"
 _ALSO_UNDER = {PAPER_ON_TRIPLETS.name: f"{_JUDGED}_nli", PAPER_ON_SENTENCES.name: "xxx_judgements_nli"}
 
 
+class _Question(NamedTuple):
+    """As each of the authors' files has it."""
+
+    answered: Row
+    extracted: Row
+    judged: Row
+    replies: list[str]
+
+
 def trihe_files(store: Store, run: StoredRun, judge_name: str | None) -> dict[str, bytes]:
     judge = _choose_judge(store, run.id, judge_name)
     entries = {image_id: bare_entry(entry) for image_id, entry in stored_entries(store, run.id).items()}
     answers = {row["item"]: row for row in store.rows("FROM trihe_answers WHERE run_id = ?", [run.id])}
     sql = "SELECT item, claims FROM record.latest_judgements WHERE run_id = ? AND judge_id = ?"
     judged = dict(store.query(sql, [run.id, judge.get("judge_id")]).rows)
-    by_sentence = bool(judge) and not KINDS[judge["kind"]].needs_triplets
 
-    # Each question at the three stages: answered, with claims, judged. A repetition is a question of its own.
-    stages: dict[str, list[tuple[Row, Row, Row, list[str]]]] = {}
+    by_image: dict[str, list[_Question]] = {}
+    # A repetition is a question of its own.
     for question in questions_of(entries, None, run.settings.get("repeats", 1))[: run.n_items]:
-        row, claims = answers.get(question.id, {}), judged.get(question.id)
-        answered = entries[question.scene.image_id]["instance"][question.question_index]
-        answered = answered | ({"xxx": row["answer"]} if row else {})
-        triplets = row.get("imported_claims") if claims is None or by_sentence else claims
-        extracted = answered | ({} if triplets is None else {"xxx_triplets": list(map(_triplet, triplets))})
-        # The scorer needs a list for every question, and skips an empty one. A failure stays out of it.
-        counted = [claim for claim in claims or () if not claim["failed"]]
-        verdicts: Row = {_JUDGED: [_WORDS[claim["paper_verdict"]] for claim in counted]}
-        if claims is not None and (key := _ALSO_UNDER.get(judge["kind"])):
-            verdicts[key] = verdicts[_JUDGED]
-        if claims is not None and by_sentence:
-            verdicts["sentences"] = [claim["sentence"] for claim in claims]
-        if gaps := [place for place, claim in enumerate(claims or ()) if claim["failed"]]:
-            verdicts[f"{_JUDGED}_missing"] = gaps
-        step = (answered, extracted, extracted | verdicts, list(map(_reply, counted)))
-        stages.setdefault(question.scene.image_id, []).append(step)
+        image_id = question.scene.image_id
+        instance = entries[image_id]["instance"][question.question_index]
+        exported = _question(instance, answers.get(question.id, {}), judged.get(question.id), judge.get("kind", ""))
+        by_image.setdefault(image_id, []).append(exported)
 
-    def stage(n: int, **note: object) -> Row:
+    def file(stage: Callable[[_Question], Row], **note: object) -> Row:
         extra = {EXPORT_NOTE: {"model": run.model, **note}}
-        return {name: entries[name] | {"instance": [s[n] for s in steps]} | extra for name, steps in stages.items()}
+        return {name: entries[name] | {"instance": list(map(stage, own))} | extra for name, own in by_image.items()}
 
-    files = {"xxx.json": stage(0)}
-    if any("xxx_triplets" in step[1] for steps in stages.values() for step in steps):
-        files["xxx_with_triplets.json"] = stage(1)
+    files = {"xxx.json": file(lambda question: question.answered)}
+    if any("xxx_triplets" in question.extracted for own in by_image.values() for question in own):
+        files["xxx_with_triplets.json"] = file(lambda question: question.extracted)
     if judge:
         if not (splits := json.loads(judge["settings"])["splits"]):
             notice(
@@ -58,9 +56,30 @@ def trihe_files(store: Store, run: StoredRun, judge_name: str | None) -> dict[st
             )
         sql = "SELECT described FROM record.judge_identities WHERE run_id = ? AND judge_id = ?"
         (origin,) = store.rows(sql, [run.id, judge["judge_id"]])
-        files["judgements/xxx_triplets_results.json"] = stage(2, judge=judge["kind"], splits=splits, **origin)
-        files["responses/xxx_triplets_results.json"] = {name: [s[3] for s in steps] for name, steps in stages.items()}
+        files["judgements/xxx_triplets_results.json"] = file(
+            lambda question: question.judged, judge=judge["kind"], splits=splits, **origin
+        )
+        files["responses/xxx_triplets_results.json"] = {
+            name: [question.replies for question in own] for name, own in by_image.items()
+        }
     return {name: json.dumps(content).encode() for name, content in files.items()}
+
+
+def _question(instance: Row, answer: Row, claims: list[Row] | None, judge_kind: str) -> _Question:
+    by_sentence = bool(judge_kind) and not KINDS[judge_kind].needs_triplets
+    answered = instance | ({"xxx": answer["answer"]} if answer else {})
+    triplets = answer.get("imported_claims") if claims is None or by_sentence else claims
+    extracted = answered | ({} if triplets is None else {"xxx_triplets": list(map(_triplet, triplets))})
+    # The scorer needs a list for every question, and skips an empty one. A failure stays out of it.
+    counted = [claim for claim in claims or () if not claim["failed"]]
+    verdicts: Row = {_JUDGED: [_WORDS[claim["paper_verdict"]] for claim in counted]}
+    if claims is not None and (key := _ALSO_UNDER.get(judge_kind)):
+        verdicts[key] = verdicts[_JUDGED]
+    if claims is not None and by_sentence:
+        verdicts["sentences"] = [claim["sentence"] for claim in claims]
+    if gaps := [place for place, claim in enumerate(claims or ()) if claim["failed"]]:
+        verdicts[f"{_JUDGED}_missing"] = gaps
+    return _Question(answered, extracted, extracted | verdicts, list(map(_reply, counted)))
 
 
 def _choose_judge(store: Store, run_id: str, name: str | None) -> Row:

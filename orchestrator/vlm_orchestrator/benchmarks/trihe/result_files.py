@@ -108,13 +108,20 @@ def agree(old: Facts, new: Facts) -> bool:
 
 def additions(old: Facts, new: Facts) -> Facts:
     """What `new` knows more of than `old`, given that they agree."""
+    return {
+        (item, field): value
+        for (item, field), value in new.items()
+        if (item, field) not in old or _detail(field, value) > _detail(field, old[item, field])
+    }
 
-    def detail(field: str, value: Any) -> int:
-        if field in ("answer", "claims"):
-            return (value is not None) + bool(value)
-        return sum((not row["failed"]) + (row["reason"] is not None) for row in value)
 
-    return {key: v for key, v in new.items() if key not in old or detail(key[1], v) > detail(key[1], old[key])}
+def _detail(field: str, value: Any) -> int:
+    """How many things a fact tells: an empty answer tells more than none, and a verdict more with its reason."""
+    if field in ("answer", "claims"):
+        told = [value is not None, bool(value)]
+    else:
+        told = [*(not row["failed"] for row in value), *(row["reason"] is not None for row in value)]
+    return told.count(True)
 
 
 def _may_hold_answers(key: str, files: dict[Path, dict[str, Row]]) -> bool:
