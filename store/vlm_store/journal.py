@@ -50,6 +50,10 @@ class Journal:
             self._checked_at = time.time()
 
     @property
+    def n_bytes(self) -> int:
+        return self._file.tell()
+
+    @property
     def n_unwritten(self) -> int:
         return self._unwritten.count(b"\n")
 

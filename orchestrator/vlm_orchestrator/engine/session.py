@@ -157,7 +157,10 @@ class Session:
     async def _evaluate(self, journal: Journal, live: LiveSender, batches: BatchRounds) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                upkeep = [group.create_task(keep_syncing(journal)), group.create_task(keep_folding(self.store))]
+                upkeep = [
+                    group.create_task(keep_syncing(journal)),
+                    group.create_task(keep_folding(self.store, journal)),
+                ]
                 await batches.pick_up_jobs()
                 while any(run.has_work for run in self.runs):
                     async with self._observer.working(self.runs, self.totals), asyncio.TaskGroup() as side_by_side:

@@ -8,10 +8,12 @@ from time import monotonic
 
 from vlm_orchestrator.core.terminal import notice
 from vlm_store.errors import StoreError
-from vlm_store.journal import Journal
+from vlm_store.journal import CHUNK_BYTES, Journal
 from vlm_store.store import Store
 
 _FOLD_EVERY_S = 2.0
+_RESTS_PER_FOLD = 4  # So that a large store is open to others four fifths of the time.
+_LOOK_EVERY_S = 0.1
 _FOLDING_THREAD = ThreadPoolExecutor(1)  # Always the same one, which reuses the memory of its last fold.
 
 
@@ -37,11 +39,15 @@ async def keep_syncing(journal: Journal) -> None:
         await asyncio.to_thread(journal.sync)
 
 
-async def keep_folding(store: Store) -> None:
-    pause = _FOLD_EVERY_S
+async def keep_folding(store: Store, journal: Journal) -> None:
+    """A whole chunk is folded early, since what is left at the end keeps the user waiting."""
+    took, n_folded = 0.0, 0
     while True:
-        await asyncio.sleep(pause)
-        began = monotonic()
+        due = monotonic() + max(_FOLD_EVERY_S, _RESTS_PER_FOLD * took)
+        await asyncio.sleep(took)
+        while monotonic() < due and journal.n_bytes - n_folded < CHUNK_BYTES:  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_EVERY_S)
+        began, n_folded = monotonic(), journal.n_bytes
         with suppress(StoreError):  # The journal keeps everything, and says so itself if the disk is full.
             await asyncio.wrap_future(_FOLDING_THREAD.submit(store.fold))
-        pause = max(_FOLD_EVERY_S, 4 * (monotonic() - began))
+        took = monotonic() - began
