@@ -69,6 +69,7 @@ class Bench:
             print(f"cd {shlex.quote(str(cwd))} && {shlex.join(command)}", file=log)
         env = os.environ | {"OPENAI_BASE_URL": self.url}
         self._ask("POST", "/reset", json.dumps(script))
+        os.sync()  # Or this run would wait for the files of the one before.
         result = self._launcher.submit(_measure, command, cwd, env).result()
         seen = self._ask("GET", "/counters")
         if result.status or calls not in (None, seen["calls"]) or images not in (None, seen["images"]):

@@ -4,7 +4,8 @@ import asyncio
 import math
 from collections import OrderedDict, defaultdict
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple, Protocol
 
 from vlm_orchestrator.core.errors import CallFailed
 from vlm_orchestrator.endpoints.endpoint import Endpoint
@@ -50,25 +51,47 @@ class _Recorder:
             self._ledger.release(self._call, self._reservation)
 
 
+class _Exchange(NamedTuple):
+    task: asyncio.Task[None]
+    endpoint: Endpoint
+    askers: list[asyncio.Future[None]]
+
+
+def _tell(askers: list[asyncio.Future[None]], task: asyncio.Task[None]) -> None:
+    """`asyncio.shield` would do this, and add a twentieth to a run's time."""
+    error = None if task.cancelled() else task.exception()
+    for asker in askers:
+        if asker.done():
+            continue
+        if task.cancelled():
+            asker.cancel()
+        elif error:
+            asker.set_exception(error)
+        else:
+            asker.set_result(None)
+
+
 class LiveSender:
     """Identical requests share one exchange, which outlives its askers so that a paid reply is always kept."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._exchanges: dict[str, tuple[asyncio.Task[None], Endpoint]] = {}
+        self._exchanges: dict[str, _Exchange] = {}
         self._cache_writers: OrderedDict[int, asyncio.Task[None]] = OrderedDict()
 
     async def obtain(self, call: PendingCall, endpoint: Endpoint, request: Request, typical: str) -> None:
-        if (key := call.request_key) not in self._exchanges:
+        exchange = self._exchanges.get(call.request_key)
+        if not exchange or exchange.task.done():  # One that was cancelled before it began is still listed.
             task = asyncio.create_task(self._exchange(call, endpoint, request))
-            self._exchanges[key] = task, endpoint
-            task.add_done_callback(lambda task: task.cancelled() or task.exception())
-        await asyncio.shield(self._exchanges[key][0])
+            exchange = self._exchanges[call.request_key] = _Exchange(task, endpoint, [])
+            task.add_done_callback(partial(_tell, exchange.askers))
+        exchange.askers.append(answered := exchange.task.get_loop().create_future())
+        await answered
 
     def stop(self) -> int:
         """Drop what has not been sent. Returns how many requests are in flight."""
         n_in_flight = 0
-        for task, endpoint in self._exchanges.values():
+        for task, endpoint, _ in self._exchanges.values():
             endpoint.stop()
             if endpoint.is_answering(task):
                 n_in_flight += 1
@@ -78,7 +101,7 @@ class LiveSender:
 
     async def drain(self) -> None:
         if self._exchanges:
-            await asyncio.wait([task for task, _ in self._exchanges.values()])
+            await asyncio.wait([exchange.task for exchange in self._exchanges.values()])
 
     async def _exchange(self, call: PendingCall, endpoint: Endpoint, request: Request) -> None:
         try:
