@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -123,19 +123,26 @@ class Store:
 
     def fold(self) -> bool:
         """Bring the journals into the file. False if another program holds it."""
-        import duckdb
-
         try:
-            # One thread: each that DuckDB starts keeps memory of its own, and takes a core from the run.
-            with self.opened(write=True, threads=1) as db:
-                self.fold_into(db)
+            with self._folded():
+                return True
         except LockedError:
             return False
-        except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, OSError) as error:
-            raise cannot_write(self.path, error) from None
-        except duckdb.Error as error:  # Readers then work as on a read-only file, so `sql` can mend the cause.
-            raise ReadOnlyError(f"Cannot bring {self.path} up to date: {error}. Nothing is lost.") from None
-        return True
+
+    @contextmanager
+    def _folded(self) -> Iterator["DuckDBPyConnection"]:
+        import duckdb
+
+        with ExitStack() as stack:
+            try:
+                # One thread: each that DuckDB starts keeps memory of its own, and takes a core from the run.
+                db = stack.enter_context(self.opened(write=True, threads=1))
+                self.fold_into(db)
+            except (duckdb.IOException, duckdb.FatalException, duckdb.TransactionException, OSError) as error:
+                raise cannot_write(self.path, error) from None
+            except duckdb.Error as error:  # Readers then work as on a read-only file, so `sql` can mend the cause.
+                raise ReadOnlyError(f"Cannot bring {self.path} up to date: {error}. Nothing is lost.") from None
+            yield db
 
     def fold_into(self, db: "DuckDBPyConnection") -> None:
         from vlm_store import database
@@ -186,6 +193,17 @@ class Store:
         self.require()
         with self.waiting_for(connect) as db:
             yield db
+
+    def glance(self) -> AbstractContextManager["DuckDBPyConnection"]:
+        """For a few quick queries. If rows must be folded first, it reads in that turn and opens the file only once."""
+
+        def connect(stack: ExitStack) -> "DuckDBPyConnection":
+            if self._has_unfolded_rows():
+                with suppress(LockedError, ReadOnlyError):
+                    return stack.enter_context(self._folded()).execute("RESET threads")
+            return stack.enter_context(self.connection())
+
+        return self.waiting_for(connect)
 
     @contextmanager
     def held(self) -> Iterator["Store"]:
@@ -244,6 +262,9 @@ class _HeldStore(Store):
     @contextmanager
     def held(self) -> Iterator[Store]:
         yield self
+
+    def glance(self) -> AbstractContextManager["DuckDBPyConnection"]:
+        return self.connection()
 
     @contextmanager
     def connection(self, *, write: bool = False) -> Iterator["DuckDBPyConnection"]:

@@ -9,11 +9,17 @@ from typing import NamedTuple
 
 from vlm_orchestrator.core.batcher import Batcher
 from vlm_orchestrator.core.messages import Reply
-from vlm_store.store import Store
+from vlm_store.store import Store, fetch
 
 _PREFIX = 12
 _RECENT = 10_000
 _RECENT_CHARACTERS = 30_000_000
+_BY_KEYS = """
+    SELECT request_key, call_id, status, text, served_model, had_all_room, completion_tokens, recorded_at, run_id,
+        regexp_matches(request_rest, '"temperature":0([.]0)?[,}]') AS was_greedy
+    FROM record.calls WHERE request_key IN (SELECT unnest(string_split(?, ' ')))
+        AND NOT EXISTS (FROM record.swaps s WHERE s.scope = calls.scope AND starts_with(call_id, call_prefix))
+    ORDER BY recorded_at"""
 
 
 class StoredReply(NamedTuple):
@@ -91,14 +97,8 @@ class Replies:
         if not self._store.exists():  # A dry run has forgotten one of its own.
             return [[] for _ in keys]
         found = defaultdict(list)
-        rows = self._store.rows(
-            """SELECT request_key, call_id, status, text, served_model, had_all_room, completion_tokens, recorded_at,
-                run_id, regexp_matches(request_rest, '"temperature":0([.]0)?[,}]') AS was_greedy
-            FROM record.calls WHERE request_key IN (SELECT unnest(string_split(?, ' ')))
-                AND NOT EXISTS (FROM record.swaps s WHERE s.scope = calls.scope AND starts_with(call_id, call_prefix))
-            ORDER BY recorded_at""",
-            [" ".join(keys)],
-        )
+        with self._store.glance() as db:
+            rows = fetch(db, _BY_KEYS, [" ".join(keys)]).dicts()
         for row in rows:
             reply = Reply(row["call_id"], row["status"], row["text"])
             stored = StoredReply(

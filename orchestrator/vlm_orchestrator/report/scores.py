@@ -13,7 +13,7 @@ PROGRESS = """SELECT run_id, label, bench, model, status, n_done, n_items FROM r
 
 
 def print_scores(store: Store, run_ids: Sequence[str], *, paper: bool = False) -> None:
-    with store.connection() as db:
+    with store.glance() as db:
         runs = fetch(db, PROGRESS, [list(run_ids)]).dicts()
         for run in runs:
             presentation = family_of(run["bench"]).presentation()
