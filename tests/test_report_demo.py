@@ -21,6 +21,7 @@ def test_the_demo_ends_with_scores_a_report_and_queries_that_run(servers, monkey
     assert demo.run_demo(tmp_path / "demo", db) == 0
     printed = capsys.readouterr().out
     assert "Hallu-I" in printed and "extrapolation" in printed
+    assert not server.probes
     report = tmp_path / "demo/report"
     figures = list(report.glob("figures/*"))
     assert figures and all(file.name.startswith("trihe") for file in figures)  # KiVA has one trial a domain.

@@ -2,13 +2,16 @@
 
 import shlex
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from vlm_judges.local import require_local
-from vlm_orchestrator.benchmarks.registry import RunOptions
+from vlm_orchestrator.benchmarks.registry import RunOptions, family_for
 from vlm_orchestrator.cli.driving import drive
-from vlm_orchestrator.cli.sessions import new_session
 from vlm_orchestrator.core.terminal import notice, safe
+from vlm_orchestrator.endpoints.connector import Connector
+from vlm_orchestrator.engine.session import Session
+from vlm_orchestrator.report.narration import Narrator
 from vlm_orchestrator.report.site import write_site
 from vlm_orchestrator.serving.process import ANY_PORT, serving
 from vlm_transforms import generation, recipes
@@ -42,7 +45,8 @@ def run_demo(folder: Path, db: Path) -> int:
             replace(shared, bench="trihe", data=scenes, judge=["builtin"]),
         ):
             notice("")
-            session = new_session(options)
+            # The server is ours throughout and its files say which weights it has, so probes would only take time.
+            session = Session(options, family_for(options), Narrator(), connector=partial(Connector, may_probe=False))
             # A reply that is cut off is counted in the tables, and is no reason to end the demo.
             if (status := drive(session, again)) > 1 or session.stopped_by:
                 return status

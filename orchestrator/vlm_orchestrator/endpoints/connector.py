@@ -23,8 +23,9 @@ OPENAI_JUDGE = "gpt-6-luna"
 class Connector:
     _http: aiohttp.ClientSession
 
-    def __init__(self, options: Options, budget: Budget) -> None:
+    def __init__(self, options: Options, budget: Budget, *, may_probe: bool = True) -> None:
         self._options, self._budget = options, budget
+        self._may_probe = may_probe and not options.dry_run
         self._by_config: dict[str, ChatEndpoint] = {}
         self._by_identity: dict[str, ChatEndpoint] = {}
         self._limiters: dict[str, Limiter] = {}
@@ -75,8 +76,6 @@ class Connector:
                 served = Served(config.model, {}, self_hosted=False)
             account = digest([config.base_url, served.model, config.api_key])
             limiter = self._limiters.setdefault(account, Limiter(config.concurrency, config.rpm, config.tpm))
-            endpoint = ChatEndpoint(
-                self._http, config, served, self._budget, limiter, may_probe=not self._options.dry_run
-            )
+            endpoint = ChatEndpoint(self._http, config, served, self._budget, limiter, may_probe=self._may_probe)
             self._by_config[asked] = self._by_identity.setdefault(digest([endpoint.identity(), config.keys]), endpoint)
         return self._by_config[asked]
