@@ -31,7 +31,7 @@ NOT_RUN = re.compile(r"^(make|ray) .*|.*orchestrator serve .*|^from datasets imp
 SMALL_RUN = "orchestrator run --bench trihe --limit 8"
 # What a page takes its reader to have already.
 BEFORE = {
-    "import-export": 'mkdir judgements && cp "$AUTHORS_RESULTS" judgements/xxx_triplets_results.json',
+    "import-export": "mkdir judgements && cp authors.json judgements/xxx_triplets_results.json",
     "judges": "orchestrator run --bench trihe --limit 200",
     "moving": f"""
         {SMALL_RUN} --label baseline --db node1.duckdb
@@ -74,7 +74,7 @@ def cluster(servers, monkeypatch):
 
 
 @pytest.fixture
-def cached_data(shared, tmp_path, monkeypatch):
+def cached_data(shared, tmp_path):
     (data := tmp_path / "cache" / "data").mkdir()
     for release in [*RELEASES.values(), RELEASE]:
         (data / f"{release.name}-{release.commit[:12]}").symlink_to(shared / "data" / Path(release.repository).name)
@@ -86,7 +86,6 @@ def cached_data(shared, tmp_path, monkeypatch):
     for question in (question for entry in results.values() for question in entry["instance"]):
         question |= {"xxx": "Answer 1.", "xxx_triplets": [["thing 1", "has", "part 0"]]}
     Path("authors.json").write_text(json.dumps(results))
-    monkeypatch.setenv("AUTHORS_RESULTS", "authors.json")
 
 
 def run(*command):

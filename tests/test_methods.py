@@ -1,4 +1,4 @@
-"""`report --methods`, the captions, and the manual's page that leads to them."""
+"""`report --methods` and the captions."""
 
 import re
 import shlex

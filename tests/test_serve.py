@@ -171,7 +171,7 @@ def test_a_failed_install_is_not_taken_for_a_finished_one():
 def test_without_a_gpu_nothing_is_downloaded(cli, monkeypatch, name, script, env):
     nvidia_smi(monkeypatch, script)
     assert "make serve-small" in cli("serve", name, status=2, env=env).stderr
-    assert not Path("cache/environments").exists()
+    assert [path.name for path in Path("cache").iterdir()] == ["blanks"]  # which every test starts with
 
 
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])

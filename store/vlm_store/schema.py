@@ -60,9 +60,12 @@ def views() -> str:
 
 def name_of_blank() -> str:
     """Of a store with no rows. It changes with all that the file holds."""
-    recipe = f"{duckdb.__version__} {tables_after(0)} {views()}"
-    return f"{hashlib.sha256(recipe.encode()).hexdigest()[:16]}.duckdb"
+    return _hash(f"{duckdb.__version__} {tables_after(0)} {views()}") + ".duckdb"
 
 
 def _views_hash() -> str:
-    return hashlib.sha256(views().encode()).hexdigest()[:16]
+    return _hash(views())
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

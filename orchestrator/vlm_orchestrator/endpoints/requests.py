@@ -95,7 +95,7 @@ class Request:
 
     def _set_parameters(self, parameters: dict[str, Any], defaults: Mapping[str, Any]) -> None:
         self.parameters, self.defaults = parameters, defaults
-        self.cap: int | None = parameters.get("max_tokens") or parameters.get("max_completion_tokens") or None
+        self.cap = next((int(parameters[name]) for name in CAP_FIELDS if parameters.get(name)), None)
         self.stored = self._json(parameters, self._listed)
 
     @property

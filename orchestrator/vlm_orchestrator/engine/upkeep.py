@@ -12,7 +12,7 @@ from vlm_store.journal import CHUNK_BYTES, Journal
 from vlm_store.store import Store
 
 _FOLD_EVERY_S = 2.0
-_RESTS_PER_FOLD = 4  # So that a large store is open to others four fifths of the time.
+_RESTS_PER_FOLD = 4  # A large store is then open to others four fifths of the time, or half under a backlog.
 _LOOK_EVERY_S = 0.1
 _FOLDING_THREAD = ThreadPoolExecutor(1)  # Always the same one, which reuses the memory of its last fold.
 
